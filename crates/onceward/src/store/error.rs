@@ -1,0 +1,52 @@
+//! How a store fails.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A failed store call. Its text names the cause and never holds a password.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct StoreError {
+    kind: StoreErrorKind,
+    message: Arc<str>,
+}
+
+/// What a failed call may have done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StoreErrorKind {
+    /// Nothing was written and nothing will be: there was no connection, or the store rolled back.
+    NotApplied,
+    /// The writes may have been applied, or may yet be: a timeout, or a connection that broke.
+    Uncertain,
+    /// The open transaction lost a conflict (a serialization failure or a deadlock) and must be run again.
+    Restart,
+    /// The store can't be used as it is set up: a bad URL, a newer schema, a server that may forget.
+    Setup,
+}
+
+impl StoreError {
+    /// An error of this kind.
+    pub fn new(kind: StoreErrorKind, cause: impl fmt::Display) -> Self {
+        Self { kind, message: cause.to_string().into() }
+    }
+
+    /// See [`StoreErrorKind::NotApplied`].
+    pub fn not_applied(cause: impl fmt::Display) -> Self {
+        Self::new(StoreErrorKind::NotApplied, cause)
+    }
+
+    /// See [`StoreErrorKind::Uncertain`].
+    pub fn uncertain(cause: impl fmt::Display) -> Self {
+        Self::new(StoreErrorKind::Uncertain, cause)
+    }
+
+    /// See [`StoreErrorKind::Setup`].
+    pub fn setup(cause: impl fmt::Display) -> Self {
+        Self::new(StoreErrorKind::Setup, cause)
+    }
+
+    /// What the call may have done.
+    pub fn kind(&self) -> StoreErrorKind {
+        self.kind
+    }
+}

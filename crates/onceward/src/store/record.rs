@@ -1,0 +1,98 @@
+//! A record as a store sees it.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::Timestamp;
+
+/// A record's primary key: digests of its namespace, operation, scope and key. It is displayed in hex.
+///
+/// The first bytes are shared within a namespace; the last 16 are uniformly distributed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordId(pub [u8; 32]);
+
+impl RecordId {
+    /// 64 uniformly distributed bits of the id, to shard or lock by.
+    pub fn spread(&self) -> u64 {
+        self.0.last_chunk().map_or(0, |tail| u64::from_be_bytes(*tail))
+    }
+}
+
+impl std::hash::Hash for RecordId {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write_u64(self.spread());
+    }
+}
+
+impl fmt::Display for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for RecordId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The random token of one claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner(pub [u8; 16]);
+
+impl Owner {
+    /// A token that nobody else has.
+    pub fn random() -> Self {
+        Self(rand::random::<u128>().to_le_bytes())
+    }
+}
+
+/// A record as it was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Who claimed it last.
+    pub owner: Owner,
+    /// What the engine noted about the request. Any bytes.
+    pub head: Bytes,
+    /// Present once the record is done. Any bytes, at least one.
+    pub result: Option<Bytes>,
+    /// When the lease ends. In a done record that is when it was completed.
+    pub lease_until: Timestamp,
+    /// From this time on the record counts as absent.
+    pub expires_at: Timestamp,
+    /// The store's time when it was read.
+    pub read_at: Timestamp,
+}
+
+impl Record {
+    /// Whether it has no result and its lease has ended, so that its outcome is unknown.
+    pub fn lapsed(&self) -> bool {
+        self.result.is_none() && self.lease_until <= self.read_at
+    }
+
+    /// What a takeover must find unchanged.
+    pub fn version(&self) -> Version {
+        Version { owner: self.owner, lease_until: self.lease_until, done: self.result.is_some() }
+    }
+}
+
+/// The parts of a record that tell whether it was written since it was read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    /// [`Record::owner`].
+    pub owner: Owner,
+    /// [`Record::lease_until`].
+    pub lease_until: Timestamp,
+    /// Whether it has a [`Record::result`].
+    pub done: bool,
+}
+
+/// What [`Action::effect`](super::Action::effect) needs to know of a stored record.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    /// Its version.
+    pub version: Version,
+    /// [`Record::expires_at`].
+    pub expires_at: Timestamp,
+}
