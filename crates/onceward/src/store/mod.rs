@@ -3,8 +3,11 @@
 //! A store offers atomic conditional writes on records that it does not look into, and holds no policy. The
 //! documentation of [`Action`] is the contract; `onceward-testkit` tests each rule of it.
 
+mod bounds;
 mod cache;
 mod error;
+mod memory;
+mod memory_cache;
 mod op;
 mod record;
 mod transaction;
@@ -16,6 +19,8 @@ pub use futures_util::future::BoxFuture;
 
 pub use self::cache::Cache;
 pub use self::error::{StoreError, StoreErrorKind};
+pub use self::memory::MemoryStore;
+pub use self::memory_cache::MemoryCache;
 pub use self::op::{Action, Effect, FOREVER, Op, Reply, Write};
 pub use self::record::{Owner, Record, RecordId, Stamp, Version};
 pub use self::transaction::{Database, Rivals, Transaction};

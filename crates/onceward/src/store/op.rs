@@ -57,6 +57,11 @@ pub struct Write {
 }
 
 impl Write {
+    /// A write that makes a done record in one go, under a new token.
+    pub(crate) fn done(head: Bytes, result: Bytes, keep: Duration) -> Self {
+        Self { owner: Owner::random(), head, result: Some(result), lease: Duration::ZERO, keep }
+    }
+
     /// The record that this write makes at `now`.
     pub fn record(&self, now: Timestamp) -> Record {
         Record {

@@ -1,0 +1,97 @@
+//! Between typed results and stored bytes.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::raw::{Ending, Stored};
+use crate::store::Bytes;
+use crate::{BoxError, Doubt, Error, Failure, Operation, Verdict};
+
+/// Encodes results for the store. A record written with one codec is unreadable with another.
+pub trait Codec: Send + Sync {
+    /// Encodes a result.
+    fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError>;
+
+    /// Decodes what [`encode`](Self::encode) gave.
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError>;
+}
+
+impl<C: Codec> Codec for &C {
+    fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError> {
+        C::encode(self, value)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError> {
+        C::decode(self, bytes)
+    }
+}
+
+/// The default codec.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Json;
+
+impl Codec for Json {
+    fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError> {
+        Ok(serde_json::to_vec(value)?)
+    }
+
+    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError> {
+        // serde_json's own message quotes the value, which may be a secret.
+        serde_json::from_slice(bytes).map_err(|error| {
+            format!("its JSON does not fit {} (at column {})", std::any::type_name::<T>(), error.column())
+                .into()
+        })
+    }
+}
+
+/// What an operation's result does to its key, and what its caller gets.
+pub(crate) fn conclude<T: Serialize, E: Failure>(
+    result: Result<T, E>,
+    encoder: &Encoder<'_, impl Codec>,
+) -> (Ending, Result<T, Error<E>>) {
+    match result {
+        Ok(value) => (Ending::Keep(encoder.value(&value)), Ok(value)),
+        Err(error) => match error.verdict() {
+            Verdict::Keep => (Ending::Keep(encoder.failure(&error)), Err(Error::Failed(error))),
+            Verdict::Release => (Ending::Release, Err(Error::Failed(error))),
+            Verdict::Unknown => (Ending::Unknown, Err(Error::MayHaveRun(Doubt::Reported(error)))),
+        },
+    }
+}
+
+/// What a retry gets.
+pub(crate) fn restore<T: DeserializeOwned, E: Failure>(
+    stored: &Stored,
+    codec: &impl Codec,
+) -> Result<T, Error<E>> {
+    let unreadable = |cause: BoxError| Error::MayHaveRun(Doubt::Unreadable(cause.to_string()));
+    match stored {
+        Stored::Value(bytes) => codec.decode(bytes).map_err(unreadable),
+        Stored::Failure(bytes) => Err(E::decode(bytes, codec).map_or_else(unreadable, Error::Failed)),
+        Stored::Omitted(_) => Err(Error::MayHaveRun(Doubt::NotStored)),
+    }
+}
+
+/// A codec, and the operation whose limits apply.
+pub(crate) struct Encoder<'a, C>(pub(crate) &'a C, pub(crate) &'a Operation);
+
+impl<C: Codec> Encoder<'_, C> {
+    pub(crate) fn value(&self, value: &impl Serialize) -> Stored {
+        self.or_omit(self.0.encode(value), Stored::Value)
+    }
+
+    fn failure(&self, error: &impl Failure) -> Stored {
+        self.or_omit(error.encode(self.0), Stored::Failure)
+    }
+
+    /// The effect has happened, so a result that can't be stored still ends the key.
+    fn or_omit(&self, encoded: Result<Vec<u8>, BoxError>, wrap: fn(Bytes) -> Stored) -> Stored {
+        let encoded = encoded.inspect_err(|error| {
+            tracing::error!(%error, "a result can't be encoded; its record will say only that it ran");
+        });
+        match encoded {
+            Ok(bytes) if self.1.stores(bytes.len()) => wrap(bytes.into()),
+            _ => Stored::Omitted(Bytes::new()),
+        }
+    }
+}

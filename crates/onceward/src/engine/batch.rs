@@ -1,0 +1,81 @@
+//! One batch: which queued operations go into it, and who gets which reply.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+use tokio::sync::oneshot;
+
+use crate::Timestamp;
+use crate::store::{Action, Op, RecordId, Reply, StoreError};
+
+/// A batch is closed at this size, so that no operation waits behind much data.
+const BATCH_BYTES: usize = 1 << 20;
+
+pub(super) type Answer = oneshot::Sender<Result<Reply, StoreError>>;
+
+pub(super) struct Job {
+    pub(super) op: Op,
+    pub(super) answer: Answer,
+}
+
+#[derive(Default)]
+pub(super) struct Batch {
+    pub(super) ops: Vec<Op>,
+    pub(super) bytes: usize,
+    answers: Vec<Answer>,
+    /// Duplicates that share the reply of the operation at this index, so that a storm on one key costs one row.
+    followers: Vec<(usize, Answer)>,
+    index: HashMap<RecordId, usize>,
+}
+
+impl Batch {
+    /// Takes jobs from the front of `queue` while there is room. One that can't share with another for the same
+    /// record stays for the next batch.
+    pub(super) fn fill(&mut self, queue: &mut VecDeque<Job>, most: usize) {
+        let mut deferred = Vec::new();
+        while self.ops.len() < most && self.bytes < BATCH_BYTES && deferred.len() < most {
+            let Some(job) = queue.pop_front() else { break };
+            if job.answer.is_closed() {
+                continue;
+            }
+            match self.index.entry(job.op.id) {
+                Entry::Vacant(vacant) => {
+                    vacant.insert(self.ops.len());
+                    self.bytes += job.op.action.write().map_or(0, |write| write.size());
+                    self.ops.push(job.op);
+                    self.answers.push(job.answer);
+                }
+                Entry::Occupied(leader) => match (&self.ops[*leader.get()].action, &job.op.action) {
+                    (Action::Claim(_), Action::Claim(_)) | (Action::Read, Action::Read) => {
+                        self.followers.push((*leader.get(), job.answer));
+                    }
+                    _ => deferred.push(job),
+                },
+            }
+        }
+        deferred.into_iter().rev().for_each(|job| queue.push_front(job));
+    }
+
+    /// Hands out the store's replies, one for each operation, and leaves the batch empty.
+    pub(super) fn answer(&mut self, outcome: Result<Vec<Reply>, StoreError>) {
+        for (leader, answer) in self.followers.drain(..) {
+            let _ = answer.send(match &outcome {
+                Ok(replies) => Ok(match (&replies[leader], &self.ops[leader].action) {
+                    // Only the distance between a running record's times is ever used.
+                    (Reply::Applied, Action::Claim(write)) => Reply::Found(write.record(Timestamp(0))),
+                    (reply, _) => reply.clone(),
+                }),
+                Err(error) => Err(StoreError::not_applied(error)),
+            });
+        }
+        let answers = self.answers.drain(..);
+        match outcome {
+            Ok(replies) => answers.zip(replies).for_each(|(answer, reply)| drop(answer.send(Ok(reply)))),
+            Err(error) => answers.for_each(|answer| drop(answer.send(Err(error.clone())))),
+        }
+        self.ops.clear();
+        self.index.clear();
+        self.bytes = 0;
+    }
+}

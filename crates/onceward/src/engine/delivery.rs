@@ -1,0 +1,72 @@
+//! A holder's write, retried until the store has answered it.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::{Busy, Engine, STORE_PATIENCE};
+use crate::Signal;
+use crate::raw::Detached;
+use crate::store::{Op, Reply};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(crate) struct Delivery {
+    busy: Busy,
+    op: Op,
+}
+
+impl Delivery {
+    pub(crate) fn new(busy: Busy, op: Op) -> Self {
+        Self { busy, op }
+    }
+
+    /// Waits for the reply as long as a caller can. The write goes on if that runs out, or if this is cancelled, and
+    /// `then` is called with its reply in any case.
+    pub(crate) async fn attend(self, then: impl FnOnce(&Reply) + Send + 'static) -> Option<Reply> {
+        if let Some(reply) = self.busy.engine().0.batcher.now(&self.op) {
+            then(&reply);
+            return Some(reply);
+        }
+        let engine = self.busy.engine().clone();
+        let delivery = Detached::new(async move {
+            let reply = self.land().await;
+            then(&reply);
+            reply
+        });
+        let reply = tokio::time::timeout(STORE_PATIENCE, delivery).await.ok();
+        if reply.is_none() {
+            engine.0.listeners.signal(Signal::CompletionDelayed);
+        }
+        reply
+    }
+
+    /// Sends the write in the background, and again each second until `until`, while a claim that it undoes may
+    /// still land.
+    pub(crate) fn repeat(engine: &Engine, op: Op, until: Instant) {
+        if engine.0.batcher.now(&op).is_some() {
+            return;
+        }
+        let delivery = Self::new(Busy::follow_up(engine), op);
+        drop(Detached::new(async move {
+            delivery.land().await;
+            while Instant::now() < until && !delivery.busy.engine().0.work.is_closed() {
+                sleep(LONGEST_PAUSE).await;
+                delivery.land().await;
+            }
+        }));
+    }
+
+    async fn land(&self) -> Reply {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            let sent = Instant::now();
+            match self.busy.engine().0.batcher.send(&self.op).await {
+                Ok(Reply::Locked | Reply::Full) | Err(_) => tokio::time::sleep_until(sent + pause).await,
+                Ok(reply) => return reply,
+            }
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+}

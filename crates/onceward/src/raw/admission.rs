@@ -1,0 +1,330 @@
+//! The way from a request to a claim or an answer, which both modes share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Recovery, Request, Start, Stored, Unsettled, ask};
+use crate::attempt::{Held, Mode};
+use crate::decision::{Claimant, Decision, decide};
+use crate::engine::{STORE_PATIENCE, Waiter, within};
+use crate::policy::{KeyFormat, OnConflict, OnUnknown};
+use crate::record::{Head, caller_digest, downstream_key};
+use crate::step::Progress;
+use crate::store::{Action, Bytes, Op, Owner, Record, RecordId, Reply, StoreError, Write};
+use crate::{Conflict, ConflictAction, Doubt, Error, Operation, Outcome, Refusal, Timestamp};
+
+const LONGEST_KEY: usize = 1024;
+const LONGEST_FINGERPRINT: usize = 4097;
+const LONGEST_ROUTE: usize = 200;
+/// A call that keeps losing takeovers is up against live rivals, and is told so.
+const MOST_LOST_RACES: u32 = 8;
+
+/// Where claims are written: through the batcher, or inside a transaction.
+pub(crate) trait Ledger: Send {
+    const MODE: Mode;
+    /// Whether what it reads is committed, and not perhaps its own transaction's write.
+    const READS_COMMITTED: bool;
+
+    /// Sends a claim or a takeover. [`Reply::Applied`] means that it is won.
+    fn claim(&mut self, op: &Op) -> impl Future<Output = Result<Reply, StoreError>> + Send;
+
+    /// Gives back its connection, if it can, before the call waits for something else.
+    fn step_back(&mut self) -> impl Future<Output = ()> + Send;
+}
+
+/// One call on its way in.
+pub(crate) struct Admission<'a> {
+    operation: &'a Operation,
+    request: &'a Request<'a>,
+    pub(crate) id: RecordId,
+    caller: Option<[u8; 16]>,
+    started: Instant,
+    /// The attempt that this call last met.
+    met: u32,
+}
+
+/// What to do about a record that was found.
+enum Next {
+    Replay(Stored),
+    Wait,
+    TakeOver,
+    LookAgain,
+}
+
+impl<'a> Admission<'a> {
+    pub(crate) fn new(operation: &'a Operation, request: &'a Request<'a>) -> Result<Self, Refusal> {
+        operation.check_key(request.key)?;
+        if request.scope.is_some_and(<[u8]>::is_empty) {
+            return Err(Refusal::Invalid("the scope is empty, so the caller is not known".into()));
+        }
+        if request.fingerprint.as_bytes().len() > LONGEST_FINGERPRINT {
+            return Err(Refusal::Invalid(
+                "a custom fingerprint may have 4,096 bytes at most; hash it".into(),
+            ));
+        }
+        let scope = request.scope.unwrap_or_default();
+        let id = operation.engine.0.namespace.record_id(operation.name(), scope, request.key);
+        let caller = (!request.credentials.is_empty()).then(|| caller_digest(&id, request.credentials));
+        Ok(Self { operation, request, id, caller, started: Instant::now(), met: 0 })
+    }
+
+    /// Claims the key or finds its answer, and tells the listeners unless the call now runs.
+    pub(crate) async fn enter<L: Ledger>(mut self, ledger: &mut L) -> Result<Start<Arc<Held>>, Error> {
+        if !self.operation.settings().enabled {
+            return Ok(Start::Run(self.hold(Mode::Unguarded, 1, self.first_claim())));
+        }
+        let mut waiter = None;
+        let start = match self.cached().await {
+            Some(stored) => Ok(Start::Replay(stored)),
+            None => self.contend(ledger, &mut waiter).await,
+        };
+        if let Some(waiter) = waiter.filter(|_| !matches!(start, Err(Error::NotRun(Refusal::InProgress)))) {
+            waiter.answered();
+        }
+        match &start {
+            Ok(Start::Run(_)) => {}
+            Ok(Start::Replay(_)) => self.report(Outcome::Replay),
+            Err(error) => self.report(outcome_of(error)),
+        }
+        start
+    }
+
+    pub(crate) fn report(&self, outcome: Outcome) {
+        let listeners = &self.operation.engine.0.listeners;
+        listeners.outcome(outcome, self.operation.name(), self.request.key, self.met, self.started);
+    }
+
+    /// Anything but a clean replay is left to the store, which may know better.
+    async fn cached(&mut self) -> Option<Stored> {
+        let copy = Box::pin(self.operation.cache()?.get(&self.id)).await?;
+        let head = Head::decode(&copy.head).ok()?;
+        self.met = head.attempt;
+        match decide(self.claimant(), &head, &copy).ok()? {
+            Decision::Replay(sealed) => self.operation.engine.0.sealer.open(&self.id, "", sealed).ok(),
+            _ => None,
+        }
+    }
+
+    async fn contend<L: Ledger>(
+        &mut self,
+        ledger: &mut L,
+        waiter: &mut Option<Waiter<'a>>,
+    ) -> Result<Start<Arc<Held>>, Error> {
+        let (mut conflicts, mut lost_races) = (0, 0);
+        while lost_races < MOST_LOST_RACES {
+            let (write, asked) = (self.first_claim(), Instant::now());
+            let claim = Op { id: self.id, action: Action::Claim(write.clone()) };
+            let record = match ledger.claim(&claim).await.map_err(Refusal::from)? {
+                Reply::Applied => return Ok(Start::Run(self.hold(L::MODE, 1, write))),
+                Reply::Found(record) => Some(record),
+                Reply::Locked => None,
+                Reply::Full => return Err(Refusal::Overloaded("the idempotency store is full").into()),
+                Reply::Absent | Reply::Refused => return Err(broken_contract().into()),
+            };
+            let next = match &record {
+                Some(record) => self.judge(record, ledger).await?,
+                None => Next::Wait,
+            };
+            match (next, record) {
+                (Next::Replay(stored), Some(record)) => {
+                    self.fill_cache(&record, asked, L::READS_COMMITTED);
+                    return Ok(Start::Replay(stored));
+                }
+                (Next::TakeOver, Some(record)) => {
+                    let (number, write) = self.next_claim(&record)?;
+                    let takeover =
+                        Op { id: self.id, action: Action::TakeOver(record.version(), write.clone()) };
+                    if ledger.claim(&takeover).await.map_err(Refusal::from)? == Reply::Applied {
+                        return Ok(Start::Run(self.hold(L::MODE, number, write)));
+                    }
+                    lost_races += 1;
+                }
+                (Next::LookAgain, _) => lost_races += 1,
+                _ => {
+                    conflicts += 1;
+                    ledger.step_back().await;
+                    if !Box::pin(self.wait(waiter, conflicts)).await {
+                        break;
+                    }
+                }
+            }
+        }
+        Err(Refusal::InProgress.into())
+    }
+
+    async fn judge(&mut self, record: &Record, ledger: &mut impl Ledger) -> Result<Next, Error> {
+        let head = Head::decode(&record.head)?;
+        self.met = head.attempt;
+        match decide(self.claimant(), &head, record)? {
+            Decision::CallerMismatch => Err(Refusal::CallerMismatch.into()),
+            Decision::RequestMismatch => Err(Refusal::RequestMismatch.into()),
+            Decision::InProgress => Ok(Next::Wait),
+            Decision::Replay(sealed) => {
+                Ok(Next::Replay(self.operation.engine.0.sealer.open(&self.id, "", sealed)?))
+            }
+            Decision::Resume => Ok(Next::TakeOver),
+            Decision::Unknown { step_held } => Box::pin(self.settle(record, &head, step_held, ledger)).await,
+        }
+    }
+
+    /// Asks the recover hook, and then `on_unknown`.
+    async fn settle(
+        &self,
+        record: &Record,
+        head: &Head<'_>,
+        step_held: bool,
+        ledger: &mut impl Ledger,
+    ) -> Result<Next, Error> {
+        let (settings, shared) = (self.operation.settings(), &self.operation.engine.0);
+        let recovery = match self.request.recover {
+            Some(hook) => {
+                ledger.step_back().await;
+                let question = Unsettled {
+                    key: self.request.key.into(),
+                    attempt: head.attempt,
+                    downstream_key: downstream_key(&self.id, ""),
+                    claimed_at: head.claimed_at(),
+                };
+                ask(hook, question, settings.recover_timeout).await
+            }
+            None => Recovery::CantTell,
+        };
+        let reruns = settings.on_unknown == OnUnknown::Rerun || self.operation.plan.resumable;
+        match recovery {
+            Recovery::Done(stored) => {
+                let write =
+                    Write::done(record.head.clone(), shared.sealer.seal(&self.id, "", &stored), settings.ttl);
+                let op = Op { id: self.id, action: Action::TakeOver(record.version(), write) };
+                within(STORE_PATIENCE, shared.batcher.send(&op)).await.map_err(Refusal::from)?;
+                Ok(Next::LookAgain)
+            }
+            Recovery::NotDone if !step_held => Ok(Next::TakeOver),
+            Recovery::CantTell if !step_held && reruns => Ok(Next::TakeOver),
+            _ => Err(Error::MayHaveRun(Doubt::Unsettled)),
+        }
+    }
+
+    /// Says whether to try again.
+    async fn wait(&self, waiter: &mut Option<Waiter<'a>>, tries: u32) -> bool {
+        let settings = self.operation.settings();
+        let action = match (&self.operation.plan.conflict_handler, settings.on_conflict) {
+            (Some(handler), _) => {
+                handler(Conflict { key: self.request.key.into(), tries, waited: self.started.elapsed() })
+                    .await
+            }
+            (None, OnConflict::Reject) => ConflictAction::Reject,
+            (None, OnConflict::Wait) => ConflictAction::Wait,
+        };
+        let enter = || Waiter::enter(&self.operation.engine.0.rooms, self.id, settings.wait, self.started);
+        match action {
+            ConflictAction::Reject => false,
+            ConflictAction::Wait => waiter.get_or_insert_with(enter).pause().await,
+            ConflictAction::RetryIn(pause) => {
+                waiter.get_or_insert_with(enter).pause_for(pause.max(Duration::from_millis(1))).await
+            }
+        }
+    }
+
+    fn fill_cache(&self, record: &Record, asked: Instant, is_committed: bool) {
+        let Some(cache) = self.operation.cache() else { return };
+        if is_committed {
+            return cache.fill(self.id, record, asked);
+        }
+        // The store's own connections see only what is committed.
+        let (cache, engine, id) = (cache.clone(), self.operation.engine.clone(), self.id);
+        tokio::spawn(async move {
+            let (read, asked) = (Op { id, action: Action::Read }, Instant::now());
+            if let Ok(Reply::Found(record)) = within(STORE_PATIENCE, engine.0.batcher.send(&read)).await {
+                cache.fill(id, &record, asked);
+            }
+        });
+    }
+
+    pub(crate) fn claimant(&self) -> Claimant<'_> {
+        let caller = self.caller.as_ref().map_or(&[][..], |caller| caller);
+        Claimant { caller, fingerprint: self.request.fingerprint, compare: self.request.compare }
+    }
+
+    pub(crate) fn first_claim(&self) -> Write {
+        let Request { key, route, fingerprint, .. } = *self.request;
+        let head = Head {
+            attempt: 1,
+            created_at: self.operation.engine.0.clock.now().0.max(0).unsigned_abs(),
+            claimed_after: 0,
+            fingerprint: fingerprint.as_bytes(),
+            caller: self.claimant().caller,
+            operation: self.operation.name(),
+            key,
+            route: &route[..route.floor_char_boundary(LONGEST_ROUTE)],
+            journal: &[],
+        };
+        self.claim_of(head.encode())
+    }
+
+    pub(crate) fn next_claim(&self, record: &Record) -> Result<(u32, Write), Error> {
+        let last = Head::decode(&record.head)?;
+        let since_first = self.operation.engine.0.clock.now().since(Timestamp(last.created_at as i64));
+        let head = Head {
+            attempt: last.attempt.saturating_add(1),
+            claimed_after: since_first.as_millis() as u64,
+            ..last
+        };
+        Ok((head.attempt, self.claim_of(head.encode())))
+    }
+
+    fn claim_of(&self, head: Bytes) -> Write {
+        let settings = self.operation.settings();
+        Write {
+            owner: Owner::random(),
+            head,
+            result: None,
+            lease: settings.lease,
+            keep: settings.unknown_ttl(),
+        }
+    }
+
+    fn hold(&self, mode: Mode, number: u32, write: Write) -> Arc<Held> {
+        Arc::new(Held {
+            operation: self.operation.clone(),
+            mode,
+            id: self.id,
+            owner: write.owner,
+            key: self.request.key.into(),
+            number,
+            started: self.started,
+            progress: Mutex::new(Progress::new(write.head)),
+        })
+    }
+}
+
+impl Operation {
+    /// Checks a key's length, and its form against `key.format`.
+    pub fn check_key(&self, key: &str) -> Result<(), Refusal> {
+        let problem = match (key.len(), self.settings().key_format) {
+            (0, _) => "is empty",
+            (length, _) if length > LONGEST_KEY => "is longer than 1,024 bytes",
+            (_, KeyFormat::Uuid) if key.parse::<uuid::fmt::Hyphenated>().is_err() => {
+                "must be a UUID, such as 8e03978e-40d5-43e8-bc93-6894a57f9324"
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::InvalidKey(problem.into()))
+    }
+}
+
+pub(crate) fn outcome_of(error: &Error) -> Outcome {
+    match error {
+        Error::NotRun(Refusal::InProgress | Refusal::Restart(_)) => Outcome::Conflict,
+        Error::NotRun(Refusal::RequestMismatch | Refusal::CallerMismatch) => Outcome::Mismatch,
+        Error::NotRun(Refusal::Overloaded(_)) => Outcome::Overloaded,
+        Error::MayHaveRun(Doubt::Unsettled) => Outcome::Unknown,
+        _ => Outcome::StoreError,
+    }
+}
+
+pub(crate) fn broken_contract() -> Refusal {
+    Refusal::Store(StoreError::uncertain("its reply does not fit the operation"))
+}

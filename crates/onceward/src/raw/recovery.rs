@@ -1,0 +1,65 @@
+//! Asking the application about an unknown outcome.
+
+use std::panic::AssertUnwindSafe;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::Stored;
+use crate::store::BoxFuture;
+use crate::{BoxError, Timestamp};
+
+/// A recover hook whose result is already encoded.
+pub trait Recover: Sync {
+    /// Finds out what became of the attempt.
+    fn recover(&self, attempt: Unsettled) -> BoxFuture<'_, Result<Recovery<Stored>, BoxError>>;
+}
+
+/// The attempt that a recover hook is asked about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Unsettled {
+    /// The caller's key.
+    pub key: String,
+    /// The attempt's number.
+    pub attempt: u32,
+    /// The key that it was given for a downstream API.
+    pub downstream_key: String,
+    /// When it was claimed.
+    pub claimed_at: Timestamp,
+}
+
+/// A recover hook's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Recovery<T> {
+    /// It happened, with this result.
+    Done(T),
+    /// It did not happen and no longer can, so run it.
+    NotDone,
+    /// There is no telling. `on_unknown` decides.
+    CantTell,
+}
+
+impl<T> Recovery<T> {
+    /// Converts the result, if there is one.
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Recovery<U> {
+        match self {
+            Self::Done(result) => Recovery::Done(convert(result)),
+            Self::NotDone => Recovery::NotDone,
+            Self::CantTell => Recovery::CantTell,
+        }
+    }
+}
+
+/// A hook that fails, panics or is too slow can't tell.
+pub(crate) async fn ask(hook: &dyn Recover, question: Unsettled, patience: Duration) -> Recovery<Stored> {
+    let answer = AssertUnwindSafe(async { hook.recover(question).await }).catch_unwind();
+    let cause = match tokio::time::timeout(patience, answer).await {
+        Ok(Ok(Ok(recovery))) => return recovery,
+        Ok(Ok(Err(error))) => error.to_string(),
+        Ok(Err(_panic)) => "it panicked".into(),
+        Err(_) => format!("no answer within {patience:?}"),
+    };
+    tracing::warn!(?cause, "the recover hook failed");
+    Recovery::CantTell
+}

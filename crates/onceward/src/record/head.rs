@@ -1,0 +1,62 @@
+//! What a claim notes about its request.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Unreadable;
+use crate::Timestamp;
+
+const FORMAT: u8 = 1;
+
+/// Stored as the format byte, these fields in postcard's encoding, and the journal of steps.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Head<'a> {
+    pub(crate) attempt: u32,
+    /// When attempt 1 was claimed, in milliseconds. It also tells this record from an earlier one of the same key.
+    pub(crate) created_at: u64,
+    /// How many milliseconds after that this attempt was claimed.
+    pub(crate) claimed_after: u64,
+    #[serde(with = "serde_bytes")]
+    pub(crate) fingerprint: &'a [u8],
+    /// Empty where there were no credentials.
+    #[serde(with = "serde_bytes")]
+    pub(crate) caller: &'a [u8],
+    pub(crate) operation: &'a str,
+    pub(crate) key: &'a str,
+    pub(crate) route: &'a str,
+    #[serde(skip)]
+    pub(crate) journal: &'a [u8],
+}
+
+impl<'a> Head<'a> {
+    pub(crate) fn decode(stored: &'a [u8]) -> Result<Self, Unreadable> {
+        match stored {
+            [FORMAT, fields @ ..] => {
+                let (head, journal) = postcard::take_from_bytes::<Self>(fields)?;
+                Ok(Self { journal, ..head })
+            }
+            [] => Err(Unreadable("it is damaged".into())),
+            [other, ..] => {
+                Err(Unreadable(format!("its format is {other}; it is damaged or from a later version")))
+            }
+        }
+    }
+
+    pub(crate) fn claimed_at(&self) -> Timestamp {
+        Timestamp(self.created_at.saturating_add(self.claimed_after) as i64)
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        let texts = self.operation.len() + self.key.len() + self.route.len();
+        let mut out =
+            Vec::with_capacity(32 + self.fingerprint.len() + self.caller.len() + texts + self.journal.len());
+        out.push(FORMAT);
+        append(self, &mut out);
+        out.extend_from_slice(self.journal);
+        out.into()
+    }
+}
+
+pub(super) fn append(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("plain fields always fit a vector");
+}

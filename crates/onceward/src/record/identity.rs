@@ -1,0 +1,60 @@
+//! The digests that name a record and its caller.
+
+use crate::fingerprint::Hasher;
+use crate::store::RecordId;
+
+// An id is three digests: of the namespace, of the key, and of the whole identity. The first two let an operator
+// list a namespace, and find a key without knowing its scope. The last, of 144 bits, tells records apart.
+const NAMESPACE_END: usize = 6;
+const KEY_END: usize = 14;
+
+pub(crate) struct Namespace {
+    name: String,
+    digest: [u8; 32],
+}
+
+impl Namespace {
+    pub(crate) fn new(name: String) -> Self {
+        Self { digest: digest(b'n', &[name.as_bytes()]), name }
+    }
+
+    pub(crate) fn record_id(&self, operation: &str, scope: &[u8], key: &str) -> RecordId {
+        let mut id = digest(b'i', &[self.name.as_bytes(), operation.as_bytes(), scope, key.as_bytes()]);
+        id[..KEY_END].copy_from_slice(&self.key_prefix(key));
+        RecordId(id)
+    }
+
+    /// How the ids of all its records start.
+    pub(crate) fn prefix(&self) -> &[u8] {
+        &self.digest[..NAMESPACE_END]
+    }
+
+    /// How the ids of its records with this key start.
+    pub(crate) fn key_prefix(&self, key: &str) -> [u8; KEY_END] {
+        let mut prefix = [0; KEY_END];
+        prefix[..NAMESPACE_END].copy_from_slice(self.prefix());
+        prefix[NAMESPACE_END..].copy_from_slice(&digest(b'k', &[key.as_bytes()])[NAMESPACE_END..KEY_END]);
+        prefix
+    }
+}
+
+/// Salted with the id, so that a store's reader can't tell which records share credentials.
+pub(crate) fn caller_digest(id: &RecordId, credentials: &[u8]) -> [u8; 16] {
+    first_half(digest(b'c', &[&id.0, credentials]))
+}
+
+/// A UUID, because most APIs that take a key take that form.
+pub(crate) fn downstream_key(id: &RecordId, step: &str) -> String {
+    let bytes = first_half(digest(b'd', &[&id.0, step.as_bytes()]));
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
+
+fn digest(purpose: u8, parts: &[&[u8]]) -> [u8; 32] {
+    let mut hasher = Hasher::new();
+    parts.iter().for_each(|part| hasher.part(purpose, part));
+    hasher.digest()
+}
+
+fn first_half(digest: [u8; 32]) -> [u8; 16] {
+    std::array::from_fn(|index| digest[index])
+}
