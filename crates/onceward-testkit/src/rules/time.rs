@@ -16,6 +16,8 @@ pub async fn a_record_expires_after_its_lease_and_keep(store: Arc<dyn Store>) {
     let id = probe.make(&write).await;
     while let Some(record) = probe.read(id).await {
         assert!(record.read_at < record.expires_at + SKEW, "an expired record was read: {record:?}");
+        assert_holds(&record, &write);
+        assert!(record.lease_until <= record.read_at + write.lease, "the lease is too long: {record:?}");
         probe.outlast(Duration::ZERO).await;
     }
     let now = probe.now().await;
