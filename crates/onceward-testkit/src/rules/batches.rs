@@ -26,13 +26,15 @@ pub async fn a_full_mixed_batch_is_answered_in_order(store: Arc<dyn Store>) {
     assert!(probe.apply(&claims.collect::<Vec<_>>()).await.iter().all(|reply| *reply == Reply::Applied));
 
     let before = probe.read_all(&ids).await;
+    for (index, (id, record)) in ids.iter().zip(&before).enumerate() {
+        let head = record.as_ref().map(|record| record.head.clone());
+        assert_eq!(head, (index % STATES > 0).then(|| id.to_string().into()), "read {index} of the batch");
+    }
     let op = |index: usize| Op { id: ids[index], action: action(index, before[index].as_ref()) };
     let ops: Vec<_> = (0..ids.len()).map(op).collect();
     let replies = probe.apply(&ops).await;
     let after = probe.read_all(&ids).await;
     for (index, ((op, reply), after)) in ops.iter().zip(replies).zip(after).enumerate() {
-        let head = before[index].as_ref().map(|record| record.head.clone());
-        assert_eq!(head, (index % STATES > 0).then(|| op.id.to_string().into()), "read {index} of the batch");
         assert_effect(&op.action, before[index].clone(), reply, after);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use onceward::Timestamp;
@@ -25,6 +26,8 @@ static SWEEPING: RwLock<()> = RwLock::const_new(());
 pub(super) struct Probe {
     pub(super) store: Arc<dyn Store>,
     pub(super) prefix: [u8; 6],
+    /// How many races the rule has run.
+    pub(super) races: Arc<AtomicUsize>,
     /// A record outside the prefix, which is read to learn the store's time.
     beacon: RecordId,
     _turn: Arc<dyn Any + Send + Sync>,
@@ -40,7 +43,13 @@ impl Probe {
     }
 
     async fn with_turn(store: Arc<dyn Store>, turn: Arc<dyn Any + Send + Sync>) -> Self {
-        let probe = Self { store, prefix: rand::random(), beacon: RecordId(rand::random()), _turn: turn };
+        let probe = Self {
+            store,
+            prefix: rand::random(),
+            races: Arc::default(),
+            beacon: RecordId(rand::random()),
+            _turn: turn,
+        };
         probe.must(probe.beacon, Action::Claim(running())).await;
         probe
     }

@@ -1,6 +1,7 @@
 //! Concurrent calls on the same records.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use onceward::store::Action::{self, Claim, Release, TakeOver, Update};
 use onceward::store::{Op, Record, RecordId, Reply, Store, Version, Write};
@@ -162,7 +163,7 @@ async fn race(probe: &Probe, ids: &[RecordId], actions: impl Fn(usize) -> Vec<Ac
     let start = Arc::new(Barrier::new(racers));
     let mut tasks = tokio::task::JoinSet::new();
     // Rotated, so that no racer is always the one that the barrier lets go first.
-    for racer in (0..racers).cycle().skip(rand::random_range(0..racers)).take(racers) {
+    for racer in (0..racers).cycle().skip(probe.races.fetch_add(1, Ordering::Relaxed)).take(racers) {
         let mut ops: Vec<_> =
             ids.iter().zip(&actions).map(|(&id, all)| Op { id, action: all[racer].clone() }).collect();
         let (probe, start) = (probe.clone(), start.clone());
