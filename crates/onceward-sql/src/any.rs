@@ -1,0 +1,97 @@
+//! A store whose dialect is chosen by its URL.
+
+use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
+
+use crate::target::{Kind, Target};
+
+/// Any of the enabled SQL stores. Match on it to reach the transactional mode.
+#[derive(Clone, Debug)]
+pub enum SqlStore {
+    /// From a `sqlite:` URL.
+    #[cfg(feature = "sqlite")]
+    Sqlite(crate::SqliteStore),
+    /// From a `postgres:` or `postgresql:` URL.
+    #[cfg(feature = "postgres")]
+    Postgres(crate::PostgresStore),
+    /// From a `mysql:` or `mariadb:` URL.
+    #[cfg(feature = "mysql")]
+    Mysql(crate::MysqlStore),
+}
+
+impl SqlStore {
+    /// Opens the store that the URL names, and makes or upgrades its schema.
+    ///
+    /// If this is cancelled, the next opening completes the schema.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        match Target::parse(url)?.kind {
+            #[cfg(feature = "sqlite")]
+            Kind::Sqlite => crate::SqliteStore::open(url).await.map(Self::Sqlite),
+            #[cfg(feature = "postgres")]
+            Kind::Postgres => crate::PostgresStore::open(url).await.map(Self::Postgres),
+            #[cfg(feature = "mysql")]
+            Kind::Mysql => crate::MysqlStore::open(url).await.map(Self::Mysql),
+            #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+            kind => Err(disabled(kind)),
+        }
+    }
+
+    /// The script that makes or upgrades the schema of the store that the URL names. It needs no connection, and is
+    /// harmless when it is applied twice.
+    pub fn ddl(url: &str) -> Result<String, StoreError> {
+        let target = Target::parse(url)?;
+        let schema = match target.kind {
+            #[cfg(feature = "sqlite")]
+            Kind::Sqlite => crate::sqlite::schema(&target.table)?,
+            #[cfg(feature = "postgres")]
+            Kind::Postgres => crate::postgres::schema(&target.table),
+            #[cfg(feature = "mysql")]
+            Kind::Mysql => crate::mysql::schema(&target.table),
+            #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+            kind => return Err(disabled(kind)),
+        };
+        Ok(schema.script(0))
+    }
+
+    fn store(&self) -> &dyn Store {
+        match self {
+            #[cfg(feature = "sqlite")]
+            Self::Sqlite(store) => store,
+            #[cfg(feature = "postgres")]
+            Self::Postgres(store) => store,
+            #[cfg(feature = "mysql")]
+            Self::Mysql(store) => store,
+        }
+    }
+}
+
+#[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+fn disabled(kind: Kind) -> StoreError {
+    let name = kind.name();
+    StoreError::setup(format!("this build has no {name} store: enable the feature `{name}` of onceward-sql"))
+}
+
+impl Store for SqlStore {
+    fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
+        self.store().apply(ops)
+    }
+
+    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
+        self.store().scan(scan)
+    }
+
+    fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
+        self.store().sweep(limit)
+    }
+
+    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
+        self.store().durability()
+    }
+
+    fn location(&self) -> String {
+        self.store().location()
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.store().capacity()
+    }
+}

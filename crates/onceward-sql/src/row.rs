@@ -1,0 +1,78 @@
+//! Rows as all dialects store them, and pages of them.
+
+use std::fmt;
+use std::time::Duration;
+
+use onceward::Timestamp;
+use onceward::store::{FOREVER, Owner, Page, Record, RecordId, Scan, Stamp, StoreError};
+
+/// The columns of a record, in the order of [`Row`]'s fields.
+pub(crate) const COLUMNS: &str = "id, owner, head, result, lease_until, expires_at";
+
+/// The same for a listing, which needs no more of a result than that it is there.
+pub(crate) const LISTED_COLUMNS: &str = "id, owner, head, substr(result, 1, 1), lease_until, expires_at";
+
+const LONGEST_PAGE: usize = 10_000;
+
+/// A row as the driver gave it.
+pub(crate) type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64, i64);
+
+/// Checks a row's shape.
+pub(crate) fn record(row: Row, read_at: Timestamp) -> Result<(RecordId, Record), StoreError> {
+    let (id, owner, head, result, lease_until, expires_at) = row;
+    let id = RecordId(id.try_into().map_err(|_| malformed("its id is not 32 bytes long"))?);
+    let owner =
+        Owner(owner.try_into().map_err(|_| malformed(format!("the owner of {id} is not 16 bytes long")))?);
+    if result.as_ref().is_some_and(Vec::is_empty) {
+        return Err(malformed(format!("the result of {id} is empty")));
+    }
+    let (lease_until, expires_at) = (Timestamp(lease_until), Timestamp(expires_at));
+    Ok((
+        id,
+        Record { owner, head: head.into(), result: result.map(Into::into), lease_until, expires_at, read_at },
+    ))
+}
+
+pub(crate) fn malformed(cause: impl fmt::Display) -> StoreError {
+    StoreError::not_applied(format!("a stored row has the wrong shape: {cause}"))
+}
+
+pub(crate) fn stamp(record: &Record) -> Stamp {
+    Stamp { version: record.version(), expires_at: record.expires_at }
+}
+
+pub(crate) fn millis(span: Duration) -> i64 {
+    (Timestamp(0) + span.min(FOREVER)).0
+}
+
+/// The part of the ids that one page of a scan looks at.
+pub(crate) struct Window {
+    /// Ids are greater than this.
+    pub(crate) after: Vec<u8>,
+    /// Ids are at most this.
+    pub(crate) last: Vec<u8>,
+    pub(crate) limit: usize,
+}
+
+impl Window {
+    pub(crate) fn of(scan: &Scan) -> Self {
+        let mut last = scan.prefix.clone();
+        last.resize(last.len().max(32), 0xff);
+        // A string sorts before all that it is a proper prefix of, so only a whole id needs a bound below itself.
+        let mut start = scan.prefix.clone();
+        if start.len() == 32 {
+            match start.pop() {
+                Some(0) | None => {}
+                Some(byte) => start.extend([byte - 1, 0xff]),
+            }
+        }
+        let after = scan.cursor.clone().unwrap_or_default().max(start);
+        Self { after, last, limit: scan.limit.clamp(1, LONGEST_PAGE) }
+    }
+
+    /// The page of these records, which are in the order of their ids.
+    pub(crate) fn page(&self, records: Vec<(RecordId, Record)>) -> Page {
+        let next = records.last().filter(|_| records.len() >= self.limit).map(|(id, _)| id.0.to_vec());
+        Page { records, next }
+    }
+}

@@ -1,0 +1,183 @@
+//! The SQLite store.
+
+mod file;
+mod records;
+mod wal;
+mod worker;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use onceward::store::{Action, BoxFuture, Durability, Op, Page, Reply, Scan, Store, StoreError, Write};
+use onceward::{Clock, SystemClock};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{ConnectOptions, SqlitePool};
+
+pub(crate) use self::file::schema;
+use self::records::Records;
+use self::wal::Checkpoints;
+use self::worker::Worker;
+use crate::Table;
+use crate::row::Window;
+use crate::target::{self, Kind, Target};
+
+/// Records in a SQLite file, which several processes on one machine may share. Clones share their connections.
+///
+/// The file is in WAL mode, and each batch is one commit with `synchronous=FULL`.
+#[derive(Clone)]
+pub struct SqliteStore {
+    shared: Arc<Shared>,
+    clock: Arc<dyn Clock>,
+}
+
+struct Shared {
+    options: SqliteConnectOptions,
+    table: Table,
+    location: String,
+    writer: Worker<(Records, Checkpoints)>,
+    /// Answers replays and scans, so that they never queue behind the write lock.
+    reader: Worker<Records>,
+}
+
+impl SqliteStore {
+    /// Opens `sqlite://relative.db`, `sqlite:///absolute.db` or `sqlite:relative.db`, with an optional `?table=`.
+    /// A missing file is made, with mode 0600, and so is the schema.
+    ///
+    /// Cancelling this or any other way to open a store is harmless: the schema is made whole or not at all.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        let (options, table) = Target::options(url, Kind::Sqlite)?;
+        Self::connect(options, table).await
+    }
+
+    /// Opens the file at this path, as [`open`](Self::open) does.
+    pub async fn open_path(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Self::connect(SqliteConnectOptions::new().filename(path), Table::default()).await
+    }
+
+    /// Opens the file of this pool, as [`open`](Self::open) does. The store makes connections of its own.
+    pub async fn from_pool(pool: &SqlitePool) -> Result<Self, StoreError> {
+        Self::connect((*pool.connect_options()).clone(), Table::default()).await
+    }
+
+    /// Opens this table in the file that the options name, as [`open`](Self::open) does.
+    pub async fn connect(options: SqliteConnectOptions, table: Table) -> Result<Self, StoreError> {
+        check_is_file(&options)?;
+        let path = std::path::absolute(options.get_filename()).map_err(StoreError::setup)?;
+        let location = format!("sqlite://{}{}", path.display(), table.query());
+        let options = options.filename(&path);
+        let shown = location.clone();
+        let opening = tokio::task::spawn_blocking(move || {
+            let writer = Records::for_writing(file::prepare(&path, &table)?, &table)?;
+            let checkpoints = Checkpoints::start(file::connect(&path)?)?;
+            let writer = Worker::spawn("onceward-write", (writer, checkpoints))?;
+            let reader = Worker::spawn("onceward-read", Records::new(file::connect(&path)?, &table)?)?;
+            Ok(Shared { options, table, location, writer, reader })
+        });
+        let shared = target::open(&shown, async { opening.await.map_err(StoreError::setup)? }).await?;
+        Ok(Self { shared: Arc::new(shared), clock: Arc::new(SystemClock) })
+    }
+
+    /// Takes the time for leases and expiry from this clock.
+    pub fn with_clock(self, clock: impl Clock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Options for the application's own connections to the store's file, with WAL and `synchronous=FULL`.
+    pub fn connect_options(&self) -> SqliteConnectOptions {
+        let options = self.shared.options.clone().journal_mode(SqliteJournalMode::Wal);
+        options.synchronous(SqliteSynchronous::Full).pragma("fullfsync", "ON")
+    }
+
+    /// A new pool with [`connect_options`](Self::connect_options). It connects on first use.
+    pub fn pool(&self) -> SqlitePool {
+        SqlitePoolOptions::new().connect_lazy_with(self.connect_options())
+    }
+
+    /// The replies, if no operation has anything to write.
+    async fn replay(&self, ops: Arc<[Op]>) -> Result<Option<Vec<Reply>>, StoreError> {
+        let clock = self.clock.clone();
+        self.shared.reader.run(move |records, _| records.replay(&ops, clock.now())).await
+    }
+
+    /// Runs a job that gives its outcome, and the rows and bytes that it wrote.
+    async fn write<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Records, &dyn Clock, worker::Gone<'_>) -> Result<(T, usize, usize), StoreError>
+        + Send
+        + 'static,
+    ) -> Result<T, StoreError> {
+        let clock = self.clock.clone();
+        let writing = self.shared.writer.run(move |(records, checkpoints), gone| {
+            checkpoints.keep_up();
+            let (outcome, rows, bytes) = job(records, &*clock, gone)?;
+            checkpoints.wrote(rows, bytes);
+            Ok(outcome)
+        });
+        writing.await
+    }
+}
+
+fn check_is_file(options: &SqliteConnectOptions) -> Result<(), StoreError> {
+    // sqlx shows the mode only in a URL, and can't make one from every file name.
+    let url = options.clone().filename("file").to_url_lossy();
+    let mode = |wanted: &str| url.query_pairs().any(|(name, value)| name == "mode" && value == wanted);
+    let name = options.get_filename().to_string_lossy();
+    if mode("memory") || name.is_empty() || name == ":memory:" || name.starts_with("file:") {
+        return Err(StoreError::setup(
+            "the SQLite store needs the path of a file, as in sqlite://onceward.db; \
+             to keep records in memory, use the memory store (memory://)",
+        ));
+    }
+    if mode("ro") {
+        return Err(StoreError::setup("the SQLite store can't be read-only: leave `mode=ro` out"));
+    }
+    Ok(())
+}
+
+impl Store for SqliteStore {
+    fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
+        Box::pin(async move {
+            let ops: Arc<[Op]> = ops.into();
+            if ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)))
+                && let Some(replies) = self.replay(ops.clone()).await?
+            {
+                return Ok(replies);
+            }
+            let bytes = ops.iter().filter_map(|op| op.action.write()).map(Write::size).sum();
+            self.write(move |records, clock, gone| Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes)))
+                .await
+        })
+    }
+
+    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
+        let (window, lapsed_only, clock) = (Window::of(scan), scan.lapsed_only, self.clock.clone());
+        Box::pin(self.shared.reader.run(move |records, _| records.scan(&window, lapsed_only, clock.now())))
+    }
+
+    fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
+        Box::pin(self.write(move |records, clock, gone| {
+            records.sweep(limit, clock.now(), gone).map(|deleted| (deleted, deleted, 0))
+        }))
+    }
+
+    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
+        Box::pin(self.shared.reader.run(|records, _| {
+            let (journal, synchronous) = records.settings()?;
+            let durable = synchronous >= 2;
+            let (version, level) = (rusqlite::version(), if durable { "FULL" } else { "below FULL" });
+            let detail = format!("SQLite {version} with journal_mode={journal} and synchronous={level}");
+            Ok(Durability { durable, detail })
+        }))
+    }
+
+    fn location(&self) -> String {
+        self.shared.location.clone()
+    }
+}
+
+impl fmt::Debug for SqliteStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqliteStore").field(&self.shared.location).finish()
+    }
+}

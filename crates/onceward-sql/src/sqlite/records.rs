@@ -1,0 +1,195 @@
+//! Reads and writes records on one connection.
+
+use std::time::{Duration, Instant};
+
+use onceward::store::{Effect, Op, Page, Record, RecordId, Reply, StoreError};
+use onceward::{Clock, Timestamp};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, Transaction, TransactionBehavior, params};
+
+use super::file::{BUSY_TIMEOUT, failure, is_busy};
+use super::worker::Gone;
+use crate::Table;
+use crate::row::{self, COLUMNS, LISTED_COLUMNS, Row, Window};
+
+/// How often a writer tries for the lock. SQLite's own waiting backs off to 100 ms, and starves beside a busy
+/// process.
+const LOCK_POLL: Duration = Duration::from_micros(500);
+
+pub(super) struct Records {
+    connection: Connection,
+    table: String,
+    select: String,
+    insert: String,
+    update: String,
+    delete: String,
+    sweep: [String; 2],
+    lapsed_source: String,
+}
+
+impl Records {
+    pub(super) fn new(connection: Connection, table: &Table) -> Result<Self, StoreError> {
+        let (name, open) = (table.quoted('"', ""), table.quoted('"', "_open"));
+        let records = Self {
+            connection,
+            select: format!("SELECT {COLUMNS}, rowid FROM {name} WHERE id = ?"),
+            insert: format!("INSERT INTO {name} ({COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"),
+            update: format!(
+                "UPDATE {name} SET owner = ?2, head = ?3, result = ?4, lease_until = ?5, expires_at = ?6 \
+                 WHERE rowid = ?1"
+            ),
+            delete: format!("DELETE FROM {name} WHERE rowid = ?"),
+            sweep: ["NOT NULL", "NULL"].map(|state| {
+                format!("SELECT rowid FROM {name} WHERE result IS {state} AND expires_at <= ?1 LIMIT ?2")
+            }),
+            lapsed_source: format!("{name} INDEXED BY {open} WHERE result IS NULL AND lease_until <= ?1 AND"),
+            table: name,
+        };
+        // A table of this name with other columns is found now, and not at the first request.
+        records.statement(&records.select)?;
+        Ok(records)
+    }
+
+    /// The same for the connection that writes, which does its own waiting.
+    pub(super) fn for_writing(connection: Connection, table: &Table) -> Result<Self, StoreError> {
+        let records = Self::new(connection, table)?;
+        records.connection.busy_timeout(Duration::ZERO).map_err(failure)?;
+        Ok(records)
+    }
+
+    /// The replies, if no operation has anything to write.
+    pub(super) fn replay(&self, ops: &[Op], now: Timestamp) -> Result<Option<Vec<Reply>>, StoreError> {
+        let _snapshot = self.connection.unchecked_transaction().map_err(failure)?;
+        let mut select = self.statement(&self.select)?;
+        let mut replies = Vec::with_capacity(ops.len());
+        for op in ops {
+            let stored = find(&mut select, &op.id, now)?.map(|(_, record)| record);
+            replies.push(match (op.action.effect(stored.as_ref().map(row::stamp), now), stored) {
+                (Effect::Show, Some(record)) => Reply::Found(record),
+                (Effect::Answer(reply), _) => reply,
+                _ => return Ok(None),
+            });
+        }
+        Ok(Some(replies))
+    }
+
+    /// Applies a batch in one transaction.
+    pub(super) fn apply(
+        &self,
+        ops: &[Op],
+        clock: &dyn Clock,
+        gone: Gone<'_>,
+    ) -> Result<Vec<Reply>, StoreError> {
+        let transaction = self.lock(BUSY_TIMEOUT, gone).map_err(failure)?;
+        if gone() {
+            return Err(StoreError::not_applied("the caller has gone"));
+        }
+        let now = clock.now();
+        let (mut select, mut insert) = (self.statement(&self.select)?, self.statement(&self.insert)?);
+        let mut update = self.statement(&self.update)?;
+        let mut replies = Vec::with_capacity(ops.len());
+        for op in ops {
+            let (rowid, stored) = find(&mut select, &op.id, now)?.unzip();
+            let (write, head) = match (op.action.effect(stored.as_ref().map(row::stamp), now), &stored) {
+                (Effect::Amend(write), Some(stored)) if stored.head.len() >= write.head.len() => {
+                    (write, &stored.head[..])
+                }
+                (Effect::Put(write) | Effect::Amend(write), _) => (write, &write.head[..]),
+                (Effect::Delete, _) => {
+                    self.statement(&self.delete)?.execute([rowid]).map_err(failure)?;
+                    replies.push(Reply::Applied);
+                    continue;
+                }
+                (Effect::Show, _) => {
+                    replies.push(stored.map_or(Reply::Absent, Reply::Found));
+                    continue;
+                }
+                (Effect::Answer(reply), _) => {
+                    replies.push(reply);
+                    continue;
+                }
+            };
+            let (owner, result, lease_until) = (write.owner.0, write.result.as_deref(), now + write.lease);
+            let expires_at = lease_until + write.keep;
+            match rowid {
+                Some(rowid) => {
+                    update.execute(params![rowid, owner, head, result, lease_until.0, expires_at.0])
+                }
+                None => insert.execute(params![op.id.0, owner, head, result, lease_until.0, expires_at.0]),
+            }
+            .map_err(failure)?;
+            replies.push(Reply::Applied);
+        }
+        transaction.commit().map_err(failure)?;
+        Ok(replies)
+    }
+
+    /// Deletes expired rows. While another connection writes, it leaves them for the next sweep.
+    pub(super) fn sweep(&self, limit: usize, now: Timestamp, gone: Gone<'_>) -> Result<usize, StoreError> {
+        /// Long enough to get between the batches of another process.
+        const WAIT: Duration = Duration::from_millis(50);
+        let transaction = match self.lock(WAIT, gone) {
+            Err(error) if is_busy(&error) => return Ok(0),
+            other => other.map_err(failure)?,
+        };
+        let mut deleted = 0;
+        for expired in &self.sweep {
+            let room = i64::try_from(limit - deleted).unwrap_or(i64::MAX);
+            let mut delete =
+                self.statement(&format!("DELETE FROM {} WHERE rowid IN ({expired})", self.table))?;
+            deleted += delete.execute([now.0, room]).map_err(failure)?;
+        }
+        transaction.commit().map_err(failure)?;
+        Ok(deleted)
+    }
+
+    pub(super) fn scan(
+        &self,
+        window: &Window,
+        lapsed_only: bool,
+        now: Timestamp,
+    ) -> Result<Page, StoreError> {
+        let source = if lapsed_only { self.lapsed_source.clone() } else { format!("{} WHERE", self.table) };
+        let mut select = self.statement(&format!(
+            "SELECT {LISTED_COLUMNS} FROM {source} expires_at > ?1 AND id > ?2 AND id <= ?3 ORDER BY id LIMIT ?4"
+        ))?;
+        let rows = select
+            .query_map(params![now.0, window.after, window.last, window.limit as i64], |row| {
+                Row::try_from(row)
+            })
+            .map_err(failure)?;
+        Ok(window
+            .page(rows.map(|found| row::record(found.map_err(failure)?, now)).collect::<Result<_, _>>()?))
+    }
+
+    /// The journal mode and the level of `synchronous`.
+    pub(super) fn settings(&self) -> Result<(String, i64), StoreError> {
+        let query = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
+        self.connection.query_row(query, [], |row| row.try_into()).map_err(failure)
+    }
+
+    fn lock(&self, wait: Duration, gone: Gone<'_>) -> rusqlite::Result<Transaction<'_>> {
+        let started = Instant::now();
+        loop {
+            match Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate) {
+                Err(error) if is_busy(&error) && started.elapsed() < wait && !gone() => {
+                    std::thread::sleep(LOCK_POLL);
+                }
+                other => return other,
+            }
+        }
+    }
+
+    fn statement(&self, sql: &str) -> Result<CachedStatement<'_>, StoreError> {
+        self.connection.prepare_cached(sql).map_err(failure)
+    }
+}
+
+/// The rowid and the record with this id, expired or not.
+fn find(
+    select: &mut CachedStatement<'_>,
+    id: &RecordId,
+    now: Timestamp,
+) -> Result<Option<(i64, Record)>, StoreError> {
+    let found = select.query_row([id.0], |row| Ok((row.get(6)?, Row::try_from(row)?))).optional();
+    found.map_err(failure)?.map(|(rowid, found)| Ok((rowid, row::record(found, now)?.1))).transpose()
+}

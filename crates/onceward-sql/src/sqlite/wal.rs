@@ -1,0 +1,77 @@
+//! Checkpoints beside the writer, and a bound on the write-ahead log.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use onceward::store::StoreError;
+use rusqlite::Connection;
+
+use super::file::failure;
+use super::worker::Worker;
+
+/// About how many pages are written between two checkpoints.
+const STRIDE: usize = 2_000;
+/// From this many pages on, the log is started afresh.
+const LONG: i64 = 16_000;
+/// How long a restart waits for readers that still use the log.
+const READER_WAIT: Duration = Duration::from_millis(50);
+
+/// Copies the log to the database on a thread of its own.
+///
+/// SQLite reuses the log only if a write finds all of it copied, which never happens while writes follow each other
+/// closely. So once the log is long, the writer pauses while the little that is left is copied.
+pub(super) struct Checkpoints {
+    worker: Worker<Connection>,
+    pages: usize,
+    running: Arc<AtomicBool>,
+    long: Arc<AtomicBool>,
+}
+
+impl Checkpoints {
+    pub(super) fn start(connection: Connection) -> Result<Self, StoreError> {
+        connection.busy_timeout(READER_WAIT).map_err(failure)?;
+        let worker = Worker::spawn("onceward-wal", connection)?;
+        Ok(Self { worker, pages: 0, running: Arc::default(), long: Arc::default() })
+    }
+
+    /// Notes a commit of this many rows and bytes.
+    pub(super) fn wrote(&mut self, rows: usize, bytes: usize) {
+        self.pages += 3 + rows + bytes / 4096;
+    }
+
+    /// Called by the writer between transactions.
+    pub(super) fn keep_up(&mut self) {
+        if self.pages < STRIDE {
+            return;
+        }
+        let far_behind = self.pages >= LONG as usize;
+        if self.long.swap(false, Ordering::Relaxed) || far_behind {
+            let (finished, wait) = mpsc::channel::<()>();
+            self.worker.post(move |connection| {
+                checkpoint(connection, "PRAGMA wal_checkpoint(RESTART)");
+                drop(finished);
+            });
+            _ = wait.recv();
+            self.pages = 0;
+        } else if !self.running.swap(true, Ordering::Relaxed) {
+            let (running, long) = (self.running.clone(), self.long.clone());
+            self.worker.post(move |connection| {
+                long.store(
+                    checkpoint(connection, "PRAGMA wal_checkpoint(PASSIVE)") >= LONG,
+                    Ordering::Relaxed,
+                );
+                running.store(false, Ordering::Relaxed);
+            });
+            self.pages = 0;
+        }
+    }
+}
+
+/// Gives the length of the log in pages.
+fn checkpoint(connection: &Connection, pragma: &str) -> i64 {
+    connection.query_row(pragma, [], |row| row.get(1)).unwrap_or_else(|error| {
+        tracing::warn!(%error, "a checkpoint of the SQLite store failed");
+        0
+    })
+}

@@ -1,0 +1,118 @@
+//! Store URLs, and what all dialects do when they open one.
+
+use std::time::Duration;
+
+use onceward::store::{StoreError, StoreErrorKind};
+use url::form_urlencoded;
+
+use crate::Table;
+
+/// How long opening may take, the wait for another instance's migration included.
+pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A store URL, split into our part and the driver's. It is not `Debug`, since it may hold a password.
+pub(crate) struct Target {
+    pub(crate) kind: Kind,
+    pub(crate) table: Table,
+    /// The URL without `table` and `schema`, and with its scheme in lower case.
+    url: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Sqlite,
+    Postgres,
+    Mysql,
+}
+
+impl Kind {
+    /// Its cargo feature, which is also its usual scheme.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => "sqlite",
+            Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
+        }
+    }
+}
+
+impl Target {
+    pub(crate) fn parse(url: &str) -> Result<Self, StoreError> {
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        let kind = match scheme.to_ascii_lowercase().as_str() {
+            "sqlite" | "sqlite3" => Kind::Sqlite,
+            "postgres" | "postgresql" => Kind::Postgres,
+            "mysql" | "mariadb" => Kind::Mysql,
+            _ => {
+                return Err(StoreError::setup(
+                    "a SQL store's URL starts with sqlite://, postgres:// or mysql://",
+                ));
+            }
+        };
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if kind != Kind::Sqlite {
+            check_authority(place, query)?;
+        }
+        let (mut table, mut schema) = (Table::default(), None);
+        let mut others = form_urlencoded::Serializer::new(String::new());
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            match &*name {
+                "table" => table = Table::new(&value)?,
+                "schema" => schema = Some(value),
+                _ => _ = others.append_pair(&name, &value),
+            }
+        }
+        if let Some(schema) = schema {
+            table = table.in_schema(&schema)?;
+        }
+        let others = others.finish();
+        let mark = if others.is_empty() { "" } else { "?" };
+        Ok(Self { kind, table, url: format!("{}:{place}{mark}{others}", kind.name()) })
+    }
+
+    /// The driver's options and the table, from a URL that must be of this kind.
+    pub(crate) fn options<O: sqlx::ConnectOptions>(url: &str, kind: Kind) -> Result<(O, Table), StoreError> {
+        let target = Self::parse(url)?;
+        let name = kind.name();
+        if target.kind != kind {
+            return Err(StoreError::setup(format!("this store's URL must start with {name}://")));
+        }
+        let options = target
+            .url
+            .parse()
+            .map_err(|error| StoreError::setup(format!("the {name} URL is not valid: {error}")))?;
+        Ok((options, target.table))
+    }
+}
+
+/// A password with a bare `/`, `?` or `#` ends the authority early, and its pieces would then be shown as the
+/// port, the database or an option.
+fn check_authority(place: &str, query: &str) -> Result<(), StoreError> {
+    let Some(place) = place.strip_prefix("//") else {
+        return Err(StoreError::setup("the store's URL lacks the // after its scheme"));
+    };
+    let (authority, path) = place.split_at(place.find(['/', '#']).unwrap_or(place.len()));
+    let in_name = query.split('&').any(|pair| pair.split('=').next().is_some_and(|name| name.contains('@')));
+    if in_name || (authority.contains(':') && path.contains('@')) {
+        return Err(StoreError::setup(
+            "the store's URL has an @ after its host: in a password or a name, write / as %2F, ? as %3F, # as %23 \
+             and @ as %40",
+        ));
+    }
+    Ok(())
+}
+
+/// Bounds the time that `opening` takes, and names the place in its error.
+pub(crate) async fn open<T>(
+    location: &str,
+    opening: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let late = || StoreError::not_applied(format!("no answer within {} s", OPEN_TIMEOUT.as_secs()));
+    tokio::time::timeout(OPEN_TIMEOUT, opening).await.unwrap_or_else(|_| Err(late())).map_err(|error| {
+        let kind = match error.kind() {
+            StoreErrorKind::Setup => StoreErrorKind::Setup,
+            _ => StoreErrorKind::NotApplied,
+        };
+        StoreError::new(kind, format!("can't open the store {location}: {error}"))
+    })
+}
