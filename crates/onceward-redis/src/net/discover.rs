@@ -1,0 +1,124 @@
+//! Asks sentinels for the primary, and a cluster for its slots.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use onceward::store::StoreError;
+use redis::{FromRedisValue, Value, cmd};
+use tokio::time::{sleep, timeout};
+
+use super::link::CONNECT_TIMEOUT;
+use super::{Lane, Link, unexpected};
+
+/// How long a silent server holds up the answer of the others.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+/// A host and a port.
+pub(super) type Address = (String, u16);
+
+pub(super) struct SlotRange {
+    pub(super) slots: RangeInclusive<usize>,
+    pub(super) primary: Address,
+    pub(super) replicas: Vec<Address>,
+}
+
+/// The primary of the latest failover that a sentinel knows of. One that was cut off still names the old one.
+pub(super) async fn primary(sentinels: &[Arc<Link>], service: &str) -> Result<Address, StoreError> {
+    let mut answers: FuturesUnordered<_> = sentinels.iter().map(|link| ask_sentinel(link, service)).collect();
+    let mut latest = first_success(&mut answers).await?;
+    let _ = timeout(PATIENCE, async {
+        while let Some(answer) = answers.next().await {
+            if let Some(later) = answer.ok().filter(|(epoch, _)| *epoch > latest.0) {
+                latest = later;
+            }
+        }
+    })
+    .await;
+    Ok(latest.1)
+}
+
+async fn ask_sentinel(link: &Link, service: &str) -> Result<(u64, Address), StoreError> {
+    // `MASTER` has the epoch, but names the old primary until the failover has ended.
+    let questions =
+        ["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(|ask| cmd("SENTINEL").arg(ask).arg(service).take());
+    let [state, address] = link.ask(Lane::Probe, questions).await?;
+    if address == Value::Nil {
+        return Err(StoreError::setup(format!(
+            "the sentinel at {} knows no service {service:?}",
+            link.name()
+        )));
+    }
+    let state: HashMap<String, String> = read(link, "a sentinel", state)?;
+    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
+    Ok((epoch, read(link, "a sentinel", address)?))
+}
+
+/// The slots as the first node that answers sees them, in order. There is at least one range.
+pub(super) async fn slots(nodes: &[Arc<Link>]) -> Result<Vec<SlotRange>, StoreError> {
+    let staggered = nodes.iter().zip(0..).map(|(link, place)| async move {
+        if place > 0 {
+            sleep(PATIENCE * place).await;
+        }
+        ask_node(link).await
+    });
+    first_success(&mut staggered.collect()).await
+}
+
+async fn ask_node(link: &Link) -> Result<Vec<SlotRange>, StoreError> {
+    let [reply] = link.ask(Lane::Probe, [cmd("CLUSTER").arg("SLOTS").take()]).await?;
+    let rows: Vec<Value> = read(link, "a node of a cluster", reply)?;
+    let mut ranges: Vec<_> = rows.iter().filter_map(|row| slot_range(link, row)).collect();
+    if ranges.is_empty() {
+        return Err(StoreError::not_applied(format!("the cluster at {} serves no slots", link.name())));
+    }
+    ranges.sort_by_key(|range| *range.slots.start());
+    Ok(ranges)
+}
+
+fn slot_range(asked: &Link, row: &Value) -> Option<SlotRange> {
+    let [Value::Int(first), Value::Int(last), nodes @ ..] = row.as_sequence()? else { return None };
+    let mut nodes = nodes.iter().map(|node| {
+        let [host, Value::Int(port), ..] = node.as_sequence()? else { return None };
+        let host = String::from_redis_value_ref(host).unwrap_or_default();
+        Some(named_by(asked, &host, u16::try_from(*port).ok()?))
+    });
+    Some(SlotRange {
+        slots: usize::try_from(*first).ok()?..=usize::try_from(*last).ok()?,
+        primary: nodes.next()??,
+        replicas: nodes.flatten().collect(),
+    })
+}
+
+/// A node gives no host for one that is reached at the same host as itself.
+pub(super) fn named_by(node: &Link, host: &str, port: u16) -> Address {
+    (if host.is_empty() { node.host() } else { host }.to_owned(), port)
+}
+
+fn read<T: FromRedisValue>(link: &Link, role: &str, reply: Value) -> Result<T, StoreError> {
+    let cause = unexpected(&reply);
+    let value = reply.extract_error().ok().and_then(|reply| T::from_redis_value(reply).ok());
+    value.ok_or_else(|| StoreError::setup(format!("{} did not answer as {role}: {cause}", link.name())))
+}
+
+async fn first_success<T>(
+    answers: &mut FuturesUnordered<impl Future<Output = Result<T, StoreError>>>,
+) -> Result<T, StoreError> {
+    let mut failure = None;
+    let search = async {
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(found) => return Some(found),
+                Err(error) => failure = Some(error),
+            }
+        }
+        None
+    };
+    // A little longer than a connection may take, so that its error, which names the server, comes first.
+    let found = timeout(CONNECT_TIMEOUT + PATIENCE, search).await.ok().flatten();
+    found
+        .ok_or_else(|| failure.unwrap_or_else(|| StoreError::not_applied("no Redis server answered in time")))
+}

@@ -1,0 +1,174 @@
+//! The connections to one server.
+
+use std::time::Duration;
+
+use onceward::store::StoreError;
+use redis::aio::MultiplexedConnection;
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, ConnectionInfo, ErrorKind, Pipeline, ProtocolVersion,
+    PushInfo, PushKind, RedisError, Value,
+};
+use rustls::crypto::{CryptoProvider, ring};
+
+use super::renewable::{OnFailure, Renewable, Staleness};
+use super::{Purpose, unexpected, without_arguments};
+use crate::report::{Demands, Report};
+
+/// Shorter than the engine's timeout, so that it learns that nothing was sent.
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A bound for callers that set none.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Which of a server's connections a call takes. Each is opened on first use.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    /// Ordinary batches.
+    Quick,
+    /// Large writes and scans, which would hold up the others.
+    Bulk,
+    /// Questions about the layout, which a replica or a sentinel may answer too.
+    Probe,
+}
+
+impl Lane {
+    pub(crate) fn for_bytes(bytes: usize) -> Self {
+        if bytes > 256 << 10 { Self::Bulk } else { Self::Quick }
+    }
+}
+
+pub(crate) struct Link {
+    info: ConnectionInfo,
+    name: String,
+    purpose: Purpose,
+    lanes: [Renewable<MultiplexedConnection>; 3],
+}
+
+impl Link {
+    pub(super) fn new(info: ConnectionInfo, purpose: Purpose) -> Self {
+        // The driver reports that an idle connection was closed only under RESP3.
+        let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        let tcp = info.tcp_settings().clone().set_nodelay(true);
+        Self {
+            name: info.addr().to_string(),
+            info: info.set_redis_settings(login).set_tcp_settings(tcp),
+            purpose,
+            lanes: std::array::from_fn(|_| Renewable::new(purpose)),
+        }
+    }
+
+    /// Its host and port.
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn host(&self) -> &str {
+        self.name.rsplit_once(':').map_or(&self.name, |(host, _)| host)
+    }
+
+    /// A connection that is not known to be broken. After an error nothing was sent.
+    pub(super) async fn connect(&self, lane: Lane) -> Result<Connection<'_>, StoreError> {
+        let demands = match (self.purpose, lane) {
+            (Purpose::Store(demands), Lane::Quick | Lane::Bulk) => Some(demands),
+            _ => None,
+        };
+        let dial = |staleness| dial(self.info.clone(), demands, staleness);
+        let (driver, staleness) = self.lanes[lane as usize].get(dial).await?;
+        Ok(Connection { link: self, driver, staleness })
+    }
+
+    /// Sends commands that name no key, and gives a reply for each. A reply may be an error.
+    pub(crate) async fn ask<const N: usize>(
+        &self,
+        lane: Lane,
+        commands: [redis::Cmd; N],
+    ) -> Result<[Value; N], StoreError> {
+        let mut pipeline = Pipeline::with_capacity(N);
+        for command in commands {
+            pipeline.add_command(command);
+        }
+        let replies = self.connect(lane).await?.send(&pipeline).await?;
+        replies.try_into().map_err(|_| unexpected(&Value::Nil))
+    }
+
+    /// Makes the next call on each lane connect anew. Calls in flight keep their connection.
+    pub(super) fn discard(&self) {
+        self.lanes.iter().for_each(|lane| lane.discard_if(|_| true));
+    }
+}
+
+pub(super) struct Connection<'a> {
+    link: &'a Link,
+    driver: MultiplexedConnection,
+    staleness: Staleness,
+}
+
+impl Connection<'_> {
+    /// Gives one reply for each command. If it fails or is dropped, the connection is not used again.
+    pub(super) async fn send(mut self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
+        let guard = OnFailure::new(|| {
+            // What silenced one connection has probably silenced the idle ones too.
+            if self.staleness.mark() {
+                self.link.discard();
+            }
+        });
+        let replies =
+            self.driver.send_packed_commands(pipeline, 0, pipeline.len()).await.map_err(|error| {
+                StoreError::uncertain(format!("lost the connection to Redis at {}: {error}", self.link.name))
+            })?;
+        guard.defuse();
+        Ok(replies)
+    }
+}
+
+async fn dial(
+    info: ConnectionInfo,
+    demands: Option<Demands>,
+    staleness: Staleness,
+) -> Result<MultiplexedConnection, StoreError> {
+    let server = info.addr().to_string();
+    if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) && CryptoProvider::get_default().is_none() {
+        // The driver takes the process's provider, and panics if two are linked and none is chosen. An error
+        // here means that another thread has just chosen one.
+        #[allow(deprecated, reason = "ring is deprecated only for its lack of post-quantum key exchange")]
+        let _ = ring::default_provider().install_default();
+    }
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(None)
+        .set_response_timeout(Some(RESPONSE_TIMEOUT))
+        .set_push_sender(move |push: PushInfo| {
+            if push.kind == PushKind::Disconnection {
+                staleness.mark();
+            }
+            Ok::<(), ()>(())
+        });
+    let failed = |error| connect_error(&server, &error);
+    let handshake = async {
+        let client = Client::open(info).map_err(failed)?;
+        let mut driver =
+            client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
+        if let Some(demands) = demands {
+            let info = driver.send_packed_command(&redis::cmd("INFO")).await.map_err(failed)?;
+            Report::new(&server, info)?.meets(demands)?;
+        }
+        Ok(driver)
+    };
+    tokio::time::timeout(CONNECT_TIMEOUT, handshake).await.map_err(|_| {
+        StoreError::not_applied(format!(
+            "can't connect to Redis at {server}: no answer in {CONNECT_TIMEOUT:?}"
+        ))
+    })?
+}
+
+fn connect_error(server: &str, error: &RedisError) -> StoreError {
+    let text = error.to_string();
+    let cause = without_arguments(&text);
+    let refusal = |cause: &str| StoreError::setup(format!("Redis at {server} {cause}"));
+    match (error.kind(), error.code()) {
+        (ErrorKind::RESP3NotSupported, _) => refusal("does not know HELLO; 7.0 or later is needed"),
+        (_, Some("NOAUTH")) => refusal("needs a password, and none was given"),
+        (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => {
+            refusal(&format!("refused the user or the password ({cause})"))
+        }
+        _ => StoreError::not_applied(format!("can't connect to Redis at {server}: {cause}")),
+    }
+}

@@ -1,0 +1,85 @@
+//! Redis as a store.
+
+mod audit;
+mod batch;
+mod format;
+mod scan;
+mod step;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
+
+use crate::net::{Purpose, Servers};
+use crate::options::{RedisOptions, Topology};
+use crate::report::Demands;
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Records in Redis or Valkey: one server, a primary that sentinels watch, or a cluster.
+///
+/// It reconnects by itself, and follows failovers and moving slots. Clones share their connections.
+#[derive(Clone)]
+pub struct RedisStore {
+    servers: Arc<Servers>,
+}
+
+impl RedisStore {
+    /// Connects to the servers at a [URL](RedisOptions) and checks every primary, within ten seconds.
+    ///
+    /// It refuses a server older than 7.0, a user who lacks a needed command, and, unless the URL says
+    /// `volatile=true`, a server that can forget. It writes nothing, so cancelling it is harmless.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        Self::open_with(url.parse::<RedisOptions>()?).await
+    }
+
+    /// As [`open`](Self::open), from options or from a [`redis::Client`].
+    pub async fn open_with(options: impl Into<RedisOptions>) -> Result<Self, StoreError> {
+        let options = options.into();
+        let demands =
+            Demands { clustered: matches!(options.topology, Topology::Cluster), volatile: options.volatile };
+        let servers = Servers::new(options, Purpose::Store(demands))?;
+        tokio::time::timeout(OPEN_TIMEOUT, audit::admit(&servers)).await.map_err(|_| {
+            StoreError::not_applied(format!(
+                "Redis at {} gave no answer in {OPEN_TIMEOUT:?}",
+                servers.options()
+            ))
+        })??;
+        Ok(Self { servers })
+    }
+}
+
+impl Store for RedisStore {
+    fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
+        Box::pin(batch::apply(&self.servers, ops))
+    }
+
+    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
+        Box::pin(scan::page(&self.servers, scan))
+    }
+
+    fn sweep(&self, _limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
+        Box::pin(async { Ok(0) })
+    }
+
+    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
+        Box::pin(audit::durability(&self.servers))
+    }
+
+    fn location(&self) -> String {
+        self.servers.options().to_string()
+    }
+
+    fn capacity(&self) -> Capacity {
+        // A result passes through Lua, and the server serves nobody else meanwhile.
+        Capacity { result_bytes: 64 << 20, ..Capacity::default() }
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RedisStore").field(self.servers.options()).finish()
+    }
+}

@@ -1,0 +1,153 @@
+//! The commands for a batch, and the meaning of their replies.
+
+use std::sync::Arc;
+
+use onceward::Timestamp;
+use onceward::store::{Action, Owner, RecordId, Reply, StoreError, Version, Write};
+use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
+
+use super::format::{self, FRONT, Writer};
+use crate::key::Key;
+use crate::net::{Lane, Request, Servers, unexpected};
+use crate::script;
+
+/// The most steps in one script call. It blocks the server, and Lua unpacks only some thousand keys.
+const STEPS_PER_CALL: usize = 512;
+
+/// What the script does to one key.
+#[derive(Clone, Copy)]
+pub(super) enum Step<'a> {
+    Update(&'a Write),
+    Release(Owner),
+    TakeOver(Version, &'a Write),
+    Claim(&'a Write),
+    Read,
+    /// Reads it with the result cut to one byte.
+    List,
+    /// The same, but a record that has not lapsed is absent.
+    ListLapsed,
+}
+
+impl<'a> From<&'a Action> for Step<'a> {
+    fn from(action: &'a Action) -> Self {
+        match action {
+            Action::Read => Self::Read,
+            Action::Claim(write) => Self::Claim(write),
+            Action::TakeOver(version, write) => Self::TakeOver(*version, write),
+            Action::Update(write) => Self::Update(write),
+            Action::Release(owner) => Self::Release(*owner),
+        }
+    }
+}
+
+impl Step<'_> {
+    fn letter(self) -> u8 {
+        match self {
+            Self::Update(_) => b'U',
+            Self::Release(_) => b'X',
+            Self::TakeOver(..) => b'T',
+            Self::Claim(_) => b'C',
+            Self::Read => b'R',
+            Self::List => b'L',
+            Self::ListLapsed => b'P',
+        }
+    }
+
+    fn write(&self) -> Option<&Write> {
+        match self {
+            Self::Update(write) | Self::TakeOver(_, write) | Self::Claim(write) => Some(write),
+            _ => None,
+        }
+    }
+
+    /// Its condition, if it has one; then, if it writes, the front with the result, the head and the time to live.
+    fn add_arguments(self, call: &mut Cmd) {
+        match self {
+            Self::Update(&Write { owner, .. }) | Self::Release(owner) => {
+                call.write_arg(&format::held_by(owner))
+            }
+            Self::TakeOver(version, _) => call.write_arg(&format::version(version)),
+            _ => {}
+        }
+        if let Some(write) = self.write() {
+            let body = Joined([&format::front(write, Writer::Script), format::result(write)]);
+            call.arg(body).arg(&*write.head).arg(format::ttl(write));
+        }
+    }
+}
+
+/// Pieces that make one argument, copied straight into the command.
+struct Joined<'a, const N: usize>([&'a [u8]; N]);
+
+impl<const N: usize> ToRedisArgs for Joined<'_, N> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        let mut argument = out.writer_for_next_arg();
+        for piece in self.0 {
+            std::io::Write::write_all(&mut argument, piece).expect("a command grows in memory");
+        }
+    }
+}
+
+/// A claim outside Lua. It answers nil if it made the record, and else with the value that is there.
+pub(super) fn plain_claim(servers: &Servers, id: RecordId, write: &Write) -> Request {
+    let key = Key::record(id);
+    let value = Joined([&format::front(write, Writer::Set), format::result(write), &write.head]);
+    let mut set = Cmd::with_capacity(7, 128 + FRONT + write.size());
+    set.arg("SET").arg(key.as_bytes()).arg(value).arg("NX").arg("GET").arg("PX").arg(format::ttl(write));
+    servers.request(&key, set)
+}
+
+/// The script calls for these steps, in order. In a cluster a call may touch only one slot.
+pub(super) fn calls(servers: &Servers, steps: &[(RecordId, Step<'_>)]) -> Vec<Request> {
+    let size = if servers.clustered() { 1 } else { STEPS_PER_CALL };
+    let call = |steps: &[(RecordId, Step<'_>)]| {
+        let bytes = steps.iter().map(|(_, step)| 160 + step.write().map_or(0, Write::size)).sum();
+        let mut call = script::call(2 + 5 * steps.len(), bytes);
+        call.arg(steps.len());
+        steps.iter().for_each(|(id, _)| call.write_arg(Key::record(*id).as_bytes()));
+        call.arg(steps.iter().map(|(_, step)| step.letter()).collect::<Vec<u8>>());
+        steps.iter().for_each(|(_, step)| step.add_arguments(&mut call));
+        servers.request(&Key::record(steps[0].0), call)
+    };
+    steps.chunks(size).map(call).collect()
+}
+
+/// Adds the replies of one script call to `replies`.
+pub(super) fn read_replies(value: Value, now: Timestamp, replies: &mut Vec<Reply>) -> Result<(), StoreError> {
+    let Value::Array(values) = value else { return Err(unexpected(&value)) };
+    for value in values {
+        replies.push(match value {
+            Value::Int(0) => Reply::Refused,
+            Value::Int(1) => Reply::Applied,
+            Value::Int(2) => Reply::Absent,
+            Value::Int(3) => Reply::Found(format::unreadable(now)),
+            shown => found(shown).ok_or_else(|| unexpected(&Value::Nil))?,
+        });
+    }
+    Ok(())
+}
+
+fn found(shown: Value) -> Option<Reply> {
+    use Value::{BulkString, Int};
+    let [BulkString(owner), BulkString(head), result, Int(lease_until), Int(keep), Int(now)] =
+        <[Value; 6]>::try_from(shown.into_sequence().ok()?).ok()?
+    else {
+        return None;
+    };
+    let result = if let BulkString(result) = result { Some(result.into()) } else { None };
+    let owner = Owner(owner.try_into().ok()?);
+    Some(Reply::Found(format::record(owner, head.into(), result, lease_until, keep, now)))
+}
+
+/// Runs these steps, and gives a reply for each.
+pub(super) async fn run(
+    servers: &Arc<Servers>,
+    steps: &[(RecordId, Step<'_>)],
+    lane: Lane,
+) -> Result<Vec<Reply>, StoreError> {
+    let mut replies = Vec::with_capacity(steps.len());
+    for answer in servers.run(calls(servers, steps), lane).await? {
+        read_replies(answer.value, answer.time, &mut replies)?;
+    }
+    if replies.len() == steps.len() { Ok(replies) } else { Err(unexpected(&Value::Nil)) }
+}

@@ -1,0 +1,168 @@
+//! Reads a URL. An error quotes no part of it that could be a piece of a password.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use ::url::{Host, Url};
+use onceward::store::StoreError;
+use percent_encoding::percent_decode_str;
+use redis::{
+    Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, TlsCertificates,
+};
+
+use crate::options::{RedisOptions, Topology};
+
+const SCHEMES: &str = "it must start with redis://, redis+cluster:// or redis+sentinel:// (rediss for TLS)";
+const OPTIONS: &str = "volatile, ca_file, cert_file, key_file, sentinel_username and sentinel_password";
+
+impl FromStr for RedisOptions {
+    type Err = StoreError;
+
+    fn from_str(url: &str) -> Result<Self, StoreError> {
+        // A list of hosts is no URL authority, so the parts are cut here and each host is parsed alone.
+        let (scheme, rest) = url.trim().split_once("://").ok_or_else(|| invalid(SCHEMES))?;
+        let scheme = scheme.to_ascii_lowercase();
+        let (tls, kind) = match scheme.strip_prefix("rediss") {
+            Some(kind) => (true, kind),
+            None => (false, scheme.strip_prefix("redis").ok_or_else(|| invalid(SCHEMES))?),
+        };
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+        if path.contains('@') || query.contains('@') || url.contains('#') {
+            return Err(invalid("in a password or an option, write / ? # @ as %2F %3F %23 %40"));
+        }
+        let (userinfo, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
+        let path = path.trim_end_matches('/');
+        let query = Query::parse(query)?;
+        let server_login = login(&decode(user)?, &decode(password)?)?;
+
+        let (topology, seed_login, default_port) = match kind {
+            "" if hosts.contains(',') => {
+                return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://"));
+            }
+            "" => (Topology::Standalone, server_login.set_db(database(path)?), 6379),
+            "+cluster" if database(path)? != 0 => return Err(invalid("a cluster has only database 0")),
+            "+cluster" => (Topology::Cluster, server_login, 6379),
+            "+sentinel" => {
+                let (service, db) = path.split_once('/').unwrap_or((path, ""));
+                if service.is_empty() {
+                    return Err(invalid("the service is missing: write redis+sentinel://HOST:PORT/SERVICE"));
+                }
+                let topology = Topology::Sentinel {
+                    service: decode(service)?,
+                    login: server_login.set_db(database(db)?),
+                };
+                (topology, login(&query.sentinel_username, &query.sentinel_password)?, 26379)
+            }
+            _ => return Err(invalid(SCHEMES)),
+        };
+        if kind != "+sentinel" && !(query.sentinel_username.is_empty() && query.sentinel_password.is_empty())
+        {
+            return Err(invalid("sentinel_username and sentinel_password need redis+sentinel://"));
+        }
+        let certificates = query.certificates(tls)?;
+        let seeds = hosts.split(',').map(|host| {
+            let info = address(host.trim(), default_port, tls)?.into_connection_info().map_err(invalid)?;
+            let info = info.set_redis_settings(seed_login.clone());
+            match &certificates {
+                Some(certificates) => Client::build_with_tls(info, certificates.clone()).map_err(invalid),
+                None => Client::open(info).map_err(invalid),
+            }
+        });
+        Ok(Self::new(topology, seeds.collect::<Result<Vec<_>, _>>()?).volatile(query.volatile))
+    }
+}
+
+#[derive(Default)]
+struct Query {
+    volatile: bool,
+    ca: Option<Vec<u8>>,
+    cert: Option<Vec<u8>>,
+    key: Option<Vec<u8>>,
+    sentinel_username: String,
+    sentinel_password: String,
+}
+
+impl Query {
+    fn parse(text: &str) -> Result<Self, StoreError> {
+        let mut query = Self::default();
+        for pair in text.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = decode(value)?;
+            let file =
+                || std::fs::read(&value).map_err(|error| invalid(format!("{name} {value:?}: {error}")));
+            match name {
+                "volatile" => {
+                    let flag = value.to_ascii_lowercase().parse();
+                    query.volatile = flag.map_err(|_| invalid("volatile must be true or false"))?;
+                }
+                "ca_file" => query.ca = Some(file()?),
+                "cert_file" => query.cert = Some(file()?),
+                "key_file" => query.key = Some(file()?),
+                "sentinel_username" => query.sentinel_username = value,
+                "sentinel_password" => query.sentinel_password = value,
+                _ if !query.sentinel_password.is_empty() => {
+                    return Err(invalid(format!(
+                        "an unknown option follows sentinel_password (write & in it as %26); there are {OPTIONS}"
+                    )));
+                }
+                _ => return Err(invalid(format!("unknown option {name:?}; there are {OPTIONS}"))),
+            }
+        }
+        Ok(query)
+    }
+
+    fn certificates(&self, tls: bool) -> Result<Option<TlsCertificates>, StoreError> {
+        let client_tls = match (self.cert.clone(), self.key.clone()) {
+            (Some(client_cert), Some(client_key)) => Some(ClientTlsConfig { client_cert, client_key }),
+            (None, None) => None,
+            _ => return Err(invalid("cert_file and key_file go together")),
+        };
+        match (tls, client_tls.is_some() || self.ca.is_some()) {
+            (_, false) => Ok(None),
+            (true, true) => Ok(Some(TlsCertificates { client_tls, root_cert: self.ca.clone() })),
+            (false, true) => Err(invalid("ca_file, cert_file and key_file need TLS: write rediss for redis")),
+        }
+    }
+}
+
+fn address(text: &str, default_port: u16, tls: bool) -> Result<ConnectionAddr, StoreError> {
+    let url = Url::parse(&format!("redis://{text}")).map_err(invalid)?;
+    let host = match url.host().ok_or_else(|| invalid("a host is missing"))? {
+        Host::Ipv6(ip) => ip.to_string(),
+        host => host.to_string(),
+    };
+    let port = url.port().unwrap_or(default_port);
+    Ok(if tls {
+        ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+    } else {
+        ConnectionAddr::Tcp(host, port)
+    })
+}
+
+fn login(user: &str, password: &str) -> Result<RedisConnectionInfo, StoreError> {
+    let login = RedisConnectionInfo::default();
+    match (user, password) {
+        ("", "") => Ok(login),
+        ("", _) => Ok(login.set_password(password)),
+        // The driver would connect as the default user, and the lone word is often meant as the password.
+        (_, "") => Err(invalid("a user has no password: write USER:PASSWORD@, or :PASSWORD@ with no user")),
+        _ => Ok(login.set_username(user).set_password(password)),
+    }
+}
+
+fn database(text: &str) -> Result<i64, StoreError> {
+    if text.is_empty() {
+        return Ok(0);
+    }
+    text.parse::<u32>().map(i64::from).map_err(|_| invalid("the database must be a number"))
+}
+
+fn decode(text: &str) -> Result<String, StoreError> {
+    Ok(percent_decode_str(text).decode_utf8().map_err(|_| invalid("a %-escape is not UTF-8"))?.into_owned())
+}
+
+fn invalid(cause: impl Display) -> StoreError {
+    StoreError::setup(format!("invalid Redis URL: {cause}"))
+}

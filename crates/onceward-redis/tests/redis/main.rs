@@ -1,0 +1,11 @@
+//! The Redis store and cache, against real servers.
+
+mod access;
+mod cache;
+mod cluster;
+mod refusals;
+mod sentinel;
+mod support;
+mod survival;
+mod urls;
+mod values;
