@@ -56,6 +56,8 @@ codes! {
     OutcomeUnknown = "outcome_unknown", 500;
     /// The record can't be decoded.
     RecordUnreadable = "record_unreadable", 500;
+    /// The handler broke down, and its transaction was rolled back.
+    RolledBack = "rolled_back", 500;
     /// The server uses the layer wrongly.
     Misconfigured = "misconfigured", 500;
     /// The upstream could not be reached.

@@ -1,0 +1,241 @@
+//! Setting the layer up. All that can be wrong is found here, at start-up.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{HeaderName, Response};
+use onceward::policy::{KeySource, PolicyError, ScopeSource, Settings, Size};
+use onceward::{BoxError, Conflict, ConflictAction, Engine, Operation, Policy, Recovery};
+
+use crate::budget::Budget;
+use crate::guard::{Guard, KeyFrom, Route, ScopeFrom};
+use crate::hooks::{AuthUrlHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
+use crate::request::Fingerprinter;
+use crate::{Caller, IdempotencyLayer, Recipe, RecoveryRequest};
+
+/// All routes are one operation, so that a key reused on another route is a mismatch.
+const OPERATION: &str = "http";
+const DEFAULT_BUDGET: usize = 256 << 20;
+
+type ConflictHandler = Arc<dyn Fn(Conflict) -> BoxFuture<'static, ConflictAction> + Send + Sync>;
+
+/// Sets up an [`IdempotencyLayer`].
+#[must_use]
+pub struct LayerBuilder {
+    engine: Engine,
+    policy: Policy,
+    routes: Vec<(String, Policy)>,
+    options: Options,
+}
+
+#[derive(Default)]
+struct Options {
+    keys_optional: bool,
+    max_buffered: Option<usize>,
+    resumable: bool,
+    key: Option<KeyHook>,
+    scope: Option<ScopeHook>,
+    auth_url: Option<AuthUrlHook>,
+    recover: Option<RecoverHook>,
+    recover_url: Option<RecoverUrlHook>,
+    on_conflict: Option<ConflictHandler>,
+    recipe: Option<Arc<dyn Recipe>>,
+    canonicalizers: Vec<(String, Canonicalizer)>,
+}
+
+impl LayerBuilder {
+    pub(crate) fn new(engine: &Engine) -> Self {
+        Self {
+            engine: engine.clone(),
+            policy: Policy::new(),
+            routes: Vec::new(),
+            options: Options::default(),
+        }
+    }
+
+    /// The policy of requests that match no [`route`](Self::route), over its profile and the engine's defaults.
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// The policy of the paths that match `pattern`, over its profile and the engine's defaults. Patterns are as in
+    /// axum, are matched against the whole path, and the most specific wins.
+    pub fn route(mut self, pattern: impl Into<String>, policy: Policy) -> Self {
+        self.routes.push((pattern.into(), policy));
+        self
+    }
+
+    /// Lets a request with no key through, where no layer sets `key.required`.
+    pub fn keys_optional(mut self) -> Self {
+        self.options.keys_optional = true;
+        self
+    }
+
+    /// Bounds the bytes of all buffered bodies together; beyond it requests are refused as overloaded. It is 256 MiB
+    /// by default, or twice the largest `limits` if that is more.
+    pub fn max_buffered(mut self, bytes: usize) -> Self {
+        self.options.max_buffered = Some(bytes);
+        self
+    }
+
+    /// Takes the key from the request's head and body, in place of `key.header` and `key.field`.
+    pub fn key(mut self, key: impl Fn(&Parts, &[u8]) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.options.key = Some(Arc::new(key));
+        self
+    }
+
+    /// Names the caller, who then has a key space of their own and may change credentials between retries. `None` or
+    /// an empty name refuses the request.
+    pub fn scope(mut self, scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
+        self.options.scope = Some(Arc::new(scope));
+        self
+    }
+
+    /// Asks `hook` when an earlier attempt's outcome is unknown. One that fails, panics or takes longer than
+    /// `recover_timeout` can't tell.
+    pub fn recover<Fut>(mut self, hook: impl Fn(RecoveryRequest) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Result<Recovery<Response<Bytes>>, BoxError>> + Send + 'static,
+    {
+        self.options.recover = Some(Arc::new(move |question| hook(question).boxed()));
+        self
+    }
+
+    /// Decides what each duplicate in flight does, in place of `on_conflict`.
+    pub fn on_conflict<Fut>(mut self, handler: impl Fn(Conflict) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = ConflictAction> + Send + 'static,
+    {
+        self.options.on_conflict = Some(Arc::new(move |conflict| handler(conflict).boxed()));
+        self
+    }
+
+    /// Declares that every handler behind the layer keeps all its effects in steps, as
+    /// [`Operation::resumable`] does.
+    pub fn resumable(mut self) -> Self {
+        self.options.resumable = true;
+        self
+    }
+
+    /// Under `canonical`, counts a body of this media type as what `canonical` gives, or by its bytes after `None`.
+    pub fn canonicalizer(
+        mut self,
+        media_type: &str,
+        canonical: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        self.options.canonicalizers.push((media_type.into(), Arc::new(canonical)));
+        self
+    }
+
+    /// Replaces the whole fingerprint recipe.
+    pub fn recipe(mut self, recipe: impl Recipe) -> Self {
+        self.options.recipe = Some(Arc::new(recipe));
+        self
+    }
+
+    /// Makes the calls that `scope.auth_url` asks for; the layer has no HTTP client. It is given that URL.
+    pub fn auth_client<Fut>(mut self, ask: impl Fn(&str, &Parts) -> Fut + Send + Sync + 'static) -> Self
+    where
+        Fut: Future<Output = Caller> + Send + 'static,
+    {
+        self.options.auth_url = Some(Arc::new(move |url, request| ask(url, request).boxed()));
+        self
+    }
+
+    /// Makes the calls that `recover_url` asks for. It is given that URL.
+    pub fn recover_client<Fut>(
+        mut self,
+        ask: impl Fn(&str, RecoveryRequest) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = Result<Recovery<Response<Bytes>>, BoxError>> + Send + 'static,
+    {
+        self.options.recover_url = Some(Arc::new(move |url, question| ask(url, question).boxed()));
+        self
+    }
+
+    /// Merges and checks each route's settings, and makes the layer.
+    pub fn build(self) -> Result<IdempotencyLayer, PolicyError> {
+        let mut routes = vec![self.make_route("the layer", &self.policy)?];
+        let mut router = matchit::Router::new();
+        for (pattern, policy) in &self.routes {
+            let place = format!("route {pattern:?}");
+            // These would be taken literally, and the route's settings would silently never apply.
+            let is_foreign = pattern.split('/').any(|segment| segment.starts_with([':', '*']));
+            if !pattern.starts_with('/') || is_foreign || pattern.contains('?') {
+                let remedy = "a path starts with /, has no query, and names its variables as /payments/{id} or /{*rest}";
+                return Err(PolicyError::new(place, remedy));
+            }
+            router.insert(pattern, routes.len()).map_err(|error| PolicyError::new(&place, error))?;
+            routes.push(self.make_route(&place, policy)?);
+        }
+        let limits =
+            routes.iter().map(|route| route.settings().request_limit.max(route.settings().response_limit));
+        let largest = limits.max().unwrap_or_default();
+        let budget = Budget::new(self.options.max_buffered.unwrap_or(DEFAULT_BUDGET.max(largest * 2)));
+        if budget.largest_body() < largest {
+            let problem =
+                format!("it leaves no room for one body of {}; raise it, or lower `limits`", Size(largest));
+            return Err(PolicyError::new("max_buffered", problem));
+        }
+        let fingerprinter = Fingerprinter::new(self.options.recipe, self.options.canonicalizers);
+        let router = (routes.len() > 1).then_some(router);
+        Ok(IdempotencyLayer(Arc::new(Guard { routes, router, budget, fingerprinter })))
+    }
+
+    fn make_route(&self, place: &str, policy: &Policy) -> Result<Route, PolicyError> {
+        let (options, settings) = (&self.options, self.engine.policies().resolve(place, policy)?);
+        let fail = |problem| PolicyError::new(place, problem);
+        let (key, scope) =
+            (options.key_from(&settings).map_err(fail)?, options.scope_from(&settings).map_err(fail)?);
+        let recover = options.recover_hook(&settings).map_err(fail)?;
+        let key_required = settings.key_required.unwrap_or(!options.keys_optional);
+        let mut operation = Operation::new(&self.engine, OPERATION, settings);
+        if let Some(handler) = options.on_conflict.clone() {
+            operation = operation.on_conflict(move |conflict| handler(conflict));
+        }
+        if options.resumable {
+            operation = operation.resumable();
+        }
+        let settles_itself = recover.is_some() || options.resumable;
+        Ok(Route { operation, key, key_required, scope, recover, settles_itself })
+    }
+}
+
+impl Options {
+    fn key_from(&self, settings: &Settings) -> Result<KeyFrom, &'static str> {
+        Ok(match (&self.key, &settings.key_source) {
+            (Some(hook), _) => KeyFrom::Hook(hook.clone()),
+            (None, KeySource::Header(name)) => KeyFrom::Header(header_name(name)?),
+            (None, KeySource::Field(path)) => KeyFrom::Field(path.clone()),
+        })
+    }
+
+    fn scope_from(&self, settings: &Settings) -> Result<Option<ScopeFrom>, &'static str> {
+        Ok(match (&settings.scope, &self.scope) {
+            (Some(_), Some(_)) => {
+                return Err("both a scope setting and a scope closure name the caller; keep one");
+            }
+            (None, hook) => hook.clone().map(ScopeFrom::Hook),
+            (Some(ScopeSource::Header(name)), None) => Some(ScopeFrom::Header(header_name(name)?)),
+            (Some(ScopeSource::AuthUrl(url)), None) => {
+                let ask =
+                    self.auth_url.clone().ok_or("scope.auth_url is for the proxy; use a scope closure")?;
+                Some(ScopeFrom::AuthUrl(url.clone(), ask))
+            }
+        })
+    }
+
+    fn recover_hook(&self, settings: &Settings) -> Result<Option<RecoverHook>, &'static str> {
+        let Some(url) = settings.recover_url.clone() else { return Ok(self.recover.clone()) };
+        let ask = self.recover_url.clone().ok_or("recover_url is for the proxy; use a recover hook")?;
+        Ok(Some(Arc::new(move |question| ask(&url, question))))
+    }
+}
+
+fn header_name(name: &str) -> Result<HeaderName, &'static str> {
+    name.parse().map_err(|_| "a header's name is too long")
+}

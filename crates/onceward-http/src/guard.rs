@@ -1,0 +1,79 @@
+//! What a layer knows after start-up: its routes, and which requests they guard.
+
+use std::sync::Arc;
+
+use http::request::Parts;
+use http::{HeaderName, Method, Uri};
+use onceward::Operation;
+use onceward::policy::Settings;
+
+use crate::budget::Budget;
+use crate::headers::is_upgrade;
+use crate::hooks::{AuthUrlHook, KeyHook, RecoverHook, ScopeHook};
+use crate::request::{Fingerprinter, Media};
+
+pub(crate) struct Guard {
+    /// The first is for paths that match no pattern.
+    pub(crate) routes: Vec<Route>,
+    pub(crate) router: Option<matchit::Router<usize>>,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) fingerprinter: Fingerprinter,
+}
+
+pub(crate) struct Route {
+    pub(crate) operation: Operation,
+    pub(crate) key: KeyFrom,
+    pub(crate) key_required: bool,
+    pub(crate) scope: Option<ScopeFrom>,
+    pub(crate) recover: Option<RecoverHook>,
+    /// Whether a retry can settle an unknown outcome.
+    pub(crate) settles_itself: bool,
+}
+
+pub(crate) enum KeyFrom {
+    Header(HeaderName),
+    Field(String),
+    Hook(KeyHook),
+}
+
+pub(crate) enum ScopeFrom {
+    Header(HeaderName),
+    Hook(ScopeHook),
+    AuthUrl(String, AuthUrlHook),
+}
+
+impl Guard {
+    pub(crate) fn route_of(&self, request: &Parts) -> &Route {
+        let matched = self.router.as_ref().and_then(|router| router.at(whole_uri(request).path()).ok());
+        &self.routes[matched.map_or(0, |matched| *matched.value)]
+    }
+
+    /// Whether a request needs a closer look. Any other passes through with its body untouched.
+    pub(crate) fn may_guard(&self, request: &Parts) -> bool {
+        if !matches!(request.method, Method::POST | Method::PUT | Method::PATCH | Method::DELETE) {
+            return false;
+        }
+        let route = self.route_of(request);
+        let may_have_key = || match &route.key {
+            KeyFrom::Header(name) => request.headers.contains_key(name),
+            KeyFrom::Field(_) => Media::of(&request.headers).has_fields(),
+            KeyFrom::Hook(_) => true,
+        };
+        route.settings().enabled && (route.key_required || may_have_key()) && !is_upgrade(&request.headers)
+    }
+}
+
+impl Route {
+    pub(crate) fn settings(&self) -> &Settings {
+        self.operation.settings()
+    }
+}
+
+/// The URI as the client sent it. A nested axum router cuts its own prefix off, which would make two routes one.
+pub(crate) fn whole_uri(request: &Parts) -> &Uri {
+    #[cfg(feature = "axum")]
+    if let Some(axum::extract::OriginalUri(uri)) = request.extensions.get() {
+        return uri;
+    }
+    &request.uri
+}

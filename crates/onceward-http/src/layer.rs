@@ -1,0 +1,119 @@
+//! The tower layer and its service.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::{Either, MapOk};
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use onceward::policy::{PolicyError, Settings};
+use onceward::raw::Detached;
+use onceward::store::Database;
+use onceward::{BoxError, Engine};
+use tower::{Layer, Service};
+
+use crate::guard::Guard;
+use crate::response::passed_on;
+use crate::{LayerBuilder, Problem, RequestBody, ResponseBody, TransactionalLayer, leased};
+
+/// Runs each keyed request once, under a lease, and replays its response to retries.
+///
+/// Guarded work goes on when the client hangs up, so call [`Engine::drain`] before the process exits. An error from
+/// the service inside, or a panic, makes the key unknown.
+#[derive(Clone)]
+pub struct IdempotencyLayer(pub(crate) Arc<Guard>);
+
+impl IdempotencyLayer {
+    /// A layer with the engine's defaults. It requires a key unless they say otherwise.
+    pub fn new(engine: &Engine) -> Result<Self, PolicyError> {
+        Self::builder(engine).build()
+    }
+
+    /// Starts setting up a layer.
+    pub fn builder(engine: &Engine) -> LayerBuilder {
+        LayerBuilder::new(engine)
+    }
+
+    /// The same layer in the transactional mode: each request's record commits with its handler's writes to
+    /// `database`, which comes from the engine's own SQL store.
+    pub fn transactional<D: Database>(self, database: D) -> TransactionalLayer<D> {
+        TransactionalLayer { guard: self.0, database }
+    }
+
+    /// The settings of this request's route.
+    pub fn settings(&self, request: &Parts) -> &Settings {
+        self.0.route_of(request).settings()
+    }
+
+    /// The answer to this request for a problem of your own, in its route's dialect and statuses.
+    pub fn answer(&self, request: &Parts, problem: Problem) -> Response<Bytes> {
+        problem.render(self.0.route_of(request))
+    }
+}
+
+impl std::fmt::Debug for IdempotencyLayer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("IdempotencyLayer").finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for IdempotencyLayer {
+    type Service = Idempotency<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        Idempotency { guard: self.0.clone(), inner }
+    }
+}
+
+/// The service that [`IdempotencyLayer`] makes.
+#[derive(Clone)]
+pub struct Idempotency<S> {
+    guard: Arc<Guard>,
+    inner: S,
+}
+
+type PassOn<B> = fn(Response<B>) -> Response<ResponseBody<B>>;
+
+impl<S, In, Out> Service<Request<In>> for Idempotency<S>
+where
+    S: Service<Request<RequestBody<In>>, Response = Response<Out>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
+    In: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
+{
+    type Response = Response<ResponseBody<Out>>;
+    type Error = S::Error;
+    type Future = Either<MapOk<S::Future, PassOn<Out>>, Detached<Result<Self::Response, S::Error>>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        if !self.guard.may_guard(&head) {
+            let response = self.inner.call(Request::from_parts(head, RequestBody::streamed(body)));
+            return Either::Left(response.map_ok(passed_on as PassOn<Out>));
+        }
+        let (guard, mut inner) = (self.guard.clone(), take_ready(&mut self.inner));
+        Either::Right(Detached::new(async move {
+            let (response, rest) =
+                leased::serve(&guard, head, body, move |request| inner.call(request)).await?;
+            if let Some(rest) = rest {
+                tokio::spawn(rest.run());
+            }
+            Ok(response)
+        }))
+    }
+}
+
+/// Takes the service that was polled ready, and leaves a clone.
+pub(crate) fn take_ready<S: Clone>(service: &mut S) -> S {
+    let clone = service.clone();
+    std::mem::replace(service, clone)
+}

@@ -1,0 +1,125 @@
+//! The fingerprint of an HTTP request. The recipe is a storage format.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use onceward::Fingerprint;
+use onceward::fingerprint::{Hasher, Selection};
+use onceward::policy::{BodyStrategy, FingerprintSettings};
+
+use super::form::{Fields, for_each_part};
+use super::{Media, media, off_thread};
+use crate::Recipe;
+use crate::budget::SMALL_BODY;
+use crate::guard::{Route, whole_uri};
+use crate::hooks::Canonicalizer;
+
+// The tags of the parts that are hashed. The engine's `Hasher` adds those for whole bodies.
+const METHOD: u8 = b'm';
+const PATH: u8 = b'p';
+const QUERY_NAME: u8 = b'q';
+const FORM: u8 = b'F';
+const FIELD_NAME: u8 = b'f';
+const VALUE: u8 = b'v';
+const MULTIPART: u8 = b'M';
+const FILE_NAME: u8 = b'l';
+const DISPOSITION: u8 = b'd';
+const PART_TYPE: u8 = b't';
+const CUSTOM: u8 = b'C';
+
+#[derive(Clone)]
+pub(crate) struct Fingerprinter {
+    pub(super) recipe: Option<Arc<dyn Recipe>>,
+    canonicalizers: Arc<[(String, Canonicalizer)]>,
+}
+
+impl Fingerprinter {
+    pub(crate) fn new(recipe: Option<Arc<dyn Recipe>>, canonicalizers: Vec<(String, Canonicalizer)>) -> Self {
+        Self { recipe, canonicalizers: canonicalizers.into() }
+    }
+
+    pub(super) async fn fingerprint(&self, route: &Route, head: &Parts, body: &Bytes) -> Fingerprint {
+        if body.len() <= SMALL_BODY {
+            return self.compute(&route.settings().fingerprint, head, body);
+        }
+        let (this, operation, head, body) =
+            (self.clone(), route.operation.clone(), Box::new(head.clone()), body.clone());
+        Box::pin(off_thread(move || this.compute(&operation.settings().fingerprint, &head, &body))).await
+    }
+
+    fn compute(&self, settings: &FingerprintSettings, head: &Parts, body: &Bytes) -> Fingerprint {
+        if let Some(recipe) = self.recipe.as_ref().filter(|_| settings.enabled) {
+            return recipe.fingerprint(head, body);
+        }
+        let (mut hasher, uri) = (Hasher::new(), whole_uri(head));
+        hasher.part(METHOD, head.method.as_str().as_bytes());
+        hasher.part(PATH, uri.path().as_bytes());
+        // Even without a fingerprint, one route's response is never replayed on another.
+        if !settings.enabled {
+            return hasher.finish();
+        }
+        if let Some(query) = uri.query() {
+            add_fields(&mut hasher, QUERY_NAME, query.as_bytes(), &Selection::default());
+        }
+        match settings.body {
+            _ if body.is_empty() => {}
+            BodyStrategy::Raw => hasher.raw(body),
+            BodyStrategy::Normalized => hasher.normalized(body),
+            BodyStrategy::Canonical => self.add_canonical(&mut hasher, head, body, &settings.selection),
+        }
+        hasher.finish()
+    }
+
+    fn add_canonical(&self, hasher: &mut Hasher, head: &Parts, body: &Bytes, selection: &Selection) {
+        let is_its_type = |name: &String| media::essence(&head.headers).eq_ignore_ascii_case(name.as_bytes());
+        if let Some((_, canonicalizer)) = self.canonicalizers.iter().find(|(name, _)| is_its_type(name)) {
+            return match canonicalizer(body) {
+                Some(canonical) => hasher.part(CUSTOM, &canonical),
+                None => hasher.raw(body),
+            };
+        }
+        match Media::of(&head.headers) {
+            Media::Json => hasher.json(body, selection),
+            Media::Form => {
+                hasher.part(FORM, &[]);
+                add_fields(hasher, FIELD_NAME, body, selection);
+            }
+            Media::Multipart { boundary } => match with_parts(hasher.clone(), body, &boundary, selection) {
+                Some(with_parts) => *hasher = with_parts,
+                None => hasher.raw(body),
+            },
+            Media::Other => hasher.raw(body),
+        }
+    }
+}
+
+fn add_fields(hasher: &mut Hasher, name_tag: u8, encoded: &[u8], selection: &Selection) {
+    for (name, value) in
+        Fields::parse(encoded).sorted().iter().filter(|(name, _)| selection.counts_field(name))
+    {
+        hasher.part(name_tag, name);
+        hasher.part(VALUE, value);
+    }
+}
+
+fn with_parts(mut hasher: Hasher, body: &Bytes, boundary: &str, selection: &Selection) -> Option<Hasher> {
+    hasher.part(MULTIPART, &[]);
+    for_each_part(body, boundary, |part| {
+        let name = part.name.as_deref().map(str::as_bytes);
+        if name.is_some_and(|name| !selection.counts_field(name)) {
+            return;
+        }
+        let labels = [
+            (FIELD_NAME, name),
+            (FILE_NAME, part.file_name.as_deref().map(str::as_bytes)),
+            (DISPOSITION, part.disposition.as_ref().map(|value| value.as_bytes())),
+            (PART_TYPE, part.content_type.as_ref().map(|value| value.as_bytes())),
+        ];
+        for (tag, label) in labels {
+            label.inspect(|label| hasher.part(tag, label));
+        }
+        hasher.part(VALUE, &part.bytes);
+    })?;
+    Some(hasher)
+}

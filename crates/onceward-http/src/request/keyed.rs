@@ -1,0 +1,98 @@
+//! A request that has passed its checks, on its way to the engine.
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::request::Parts;
+use http::{Request, Response};
+use onceward::raw::{self, Compare, Recover, Stored};
+use onceward::{BoxError, Error, Fingerprint, Recovery, Refusal, Unsettled};
+
+use super::body::Buffered;
+use crate::budget::Charge;
+use crate::guard::{Guard, Route, whole_uri};
+use crate::response::{replay, stored_within};
+use crate::{Attempt, Problem, RecoveryRequest, RequestBody, ResponseBody};
+
+pub(crate) struct Keyed<'a> {
+    guard: &'a Guard,
+    route: &'a Route,
+    head: Parts,
+    body: Buffered,
+    key: String,
+    scope: Option<Bytes>,
+    credentials: Vec<u8>,
+    fingerprint: Fingerprint,
+    /// The method and path, for operators. The query is left out, since it may hold secrets.
+    label: String,
+}
+
+impl<'a> Keyed<'a> {
+    pub(super) fn new(
+        guard: &'a Guard,
+        route: &'a Route,
+        head: Parts,
+        body: Buffered,
+        key: String,
+        (scope, credentials): (Option<Bytes>, Vec<u8>),
+        fingerprint: Fingerprint,
+    ) -> Self {
+        let label = [head.method.as_str(), " ", whole_uri(&head).path()].concat();
+        Self { guard, route, head, body, key, scope, credentials, fingerprint, label }
+    }
+
+    /// The recipe's own comparison, if there is a recipe.
+    pub(crate) fn comparison(
+        &self,
+    ) -> Option<impl Fn(&Fingerprint, &Fingerprint) -> bool + Send + Sync + use<'a>> {
+        let recipe =
+            self.guard.fingerprinter.recipe.as_ref().filter(|_| self.route.settings().fingerprint.enabled)?;
+        Some(move |first: &Fingerprint, retry: &Fingerprint| recipe.matches(first, retry))
+    }
+
+    pub(crate) fn request<'r>(
+        &'r self,
+        comparison: &'r Option<impl Fn(&Fingerprint, &Fingerprint) -> bool + Send + Sync>,
+    ) -> raw::Request<'r> {
+        raw::Request {
+            key: &self.key,
+            scope: self.scope.as_deref(),
+            credentials: &self.credentials,
+            fingerprint: &self.fingerprint,
+            compare: comparison.as_ref().map(|compare| compare as &Compare<'r>),
+            route: &self.label,
+            recover: self.route.recover.is_some().then_some(self as &dyn Recover),
+        }
+    }
+
+    pub(crate) fn replay<B>(&self, stored: &Stored) -> Response<ResponseBody<B>> {
+        replay(stored, &self.guard.budget)
+            .unwrap_or_else(|problem| problem.render(self.route).map(ResponseBody::whole))
+    }
+
+    pub(crate) fn refusal(&self, error: Error) -> Response<Bytes> {
+        let own_answer = match (&error, &self.guard.fingerprinter.recipe) {
+            (Error::NotRun(Refusal::RequestMismatch), Some(recipe)) => recipe.mismatch(&self.head),
+            _ => None,
+        };
+        own_answer.unwrap_or_else(|| Problem::from(error).render(self.route))
+    }
+
+    /// The request for the handler, and its body's charge, to hold while that runs.
+    pub(crate) fn into_request<B>(self, attempt: &onceward::Attempt) -> (Request<RequestBody<B>>, Charge) {
+        let (body, charge) = self.body.into_body();
+        let mut request = Request::from_parts(self.head, body);
+        request.extensions_mut().insert(Attempt(attempt.clone()));
+        (request, charge)
+    }
+}
+
+impl Recover for Keyed<'_> {
+    fn recover(&self, attempt: Unsettled) -> BoxFuture<'_, Result<Recovery<Stored>, BoxError>> {
+        Box::pin(async move {
+            let Some(hook) = &self.route.recover else { return Ok(Recovery::CantTell) };
+            let request = Request::from_parts(self.head.clone(), self.body.bytes.clone());
+            let recovery = hook(RecoveryRequest { attempt, request, scope: self.scope.clone() }).await?;
+            Ok(recovery.map(|response| stored_within(&self.route.operation, &response)))
+        })
+    }
+}

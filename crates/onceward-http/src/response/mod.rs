@@ -1,0 +1,25 @@
+//! From a handler's response to a record, and back.
+
+mod body;
+mod recorder;
+mod recording;
+mod stored;
+mod stream;
+mod verdict;
+
+use http::Response;
+
+pub use self::body::ResponseBody;
+pub(crate) use self::body::Whole;
+pub(crate) use self::recorder::record;
+pub(crate) use self::recording::{Piece, Recording};
+pub use self::stored::stored_response;
+pub(crate) use self::stored::{replay, stored_within};
+pub(crate) use self::stream::Stream;
+use crate::headers::IDEMPOTENCY_OUTCOME;
+
+/// The response to a request that is not guarded.
+pub(crate) fn passed_on<B>(mut response: Response<B>) -> Response<ResponseBody<B>> {
+    response.headers_mut().remove(IDEMPOTENCY_OUTCOME);
+    response.map(ResponseBody::passed_on)
+}

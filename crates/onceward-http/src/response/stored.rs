@@ -1,0 +1,129 @@
+//! A response as it is stored: the format byte, then status, headers and trailers in postcard's encoding, then the
+//! body. The note of a response that was not stored is its status, in two big-endian bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::{Response, StatusCode};
+use onceward::raw::Stored;
+use onceward::{Doubt, Error, Operation};
+use serde_bytes::Bytes as ByteSlice;
+
+use super::{ResponseBody, Whole};
+use crate::Problem;
+use crate::budget::{Budget, Charge, SMALL_BODY};
+use crate::headers::{IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, is_hop_by_hop};
+
+const FORMAT: u8 = 1;
+
+type Fields<'a> = smallvec::SmallVec<[(&'a ByteSlice, &'a ByteSlice); 8]>;
+
+/// The record of this response, for settling an unknown key with
+/// [`Admin::resolve`](onceward::admin::Admin::resolve).
+pub fn stored_response(response: &Response<Bytes>) -> Stored {
+    let mut headers = response.headers().clone();
+    // It was not measured by a server, and a wrong one would break each replay.
+    headers.remove(http::header::CONTENT_LENGTH);
+    headers.remove(IDEMPOTENCY_OUTCOME);
+    StoredHead::new(response.status(), &headers, response.body().len()).finish(None, response.body())
+}
+
+pub(crate) fn stored_within(operation: &Operation, response: &Response<Bytes>) -> Stored {
+    if operation.stores(response.body().len()) {
+        stored_response(response)
+    } else {
+        omitted(response.status())
+    }
+}
+
+pub(super) fn omitted(status: StatusCode) -> Stored {
+    Stored::Omitted(Bytes::copy_from_slice(&status.as_u16().to_be_bytes()))
+}
+
+/// The start of a record, made before the response's head leaves for the client.
+pub(super) struct StoredHead {
+    status: StatusCode,
+    encoded: Vec<u8>,
+}
+
+impl StoredHead {
+    pub(super) fn new(status: StatusCode, headers: &HeaderMap, expected_body: usize) -> Self {
+        let mut encoded = Vec::with_capacity(48 * headers.len() + 8 + expected_body.min(SMALL_BODY));
+        append(&(FORMAT, status.as_u16(), storable(headers)), &mut encoded);
+        Self { status, encoded }
+    }
+
+    pub(super) fn finish(mut self, trailers: Option<&HeaderMap>, body: &[u8]) -> Stored {
+        append(&trailers.map(storable), &mut self.encoded);
+        self.encoded.reserve_exact(body.len());
+        self.encoded.extend_from_slice(body);
+        if self.status.as_u16() < 400 {
+            Stored::Value(self.encoded.into())
+        } else {
+            Stored::Failure(self.encoded.into())
+        }
+    }
+}
+
+fn append(value: &impl serde::Serialize, out: &mut Vec<u8>) {
+    postcard::to_io(value, out).expect("plain fields always fit a vector");
+}
+
+fn storable(headers: &HeaderMap) -> Fields<'_> {
+    let is_for_first_caller = |name: &HeaderName| {
+        matches!(
+            name.as_str(),
+            "set-cookie"
+                | "set-cookie2"
+                | "www-authenticate"
+                | "proxy-authenticate"
+                | "authentication-info"
+                | "proxy-authentication-info"
+                | "date"
+        )
+    };
+    let kept = headers.iter().filter(|(name, _)| !is_for_first_caller(name) && !is_hop_by_hop(name, headers));
+    kept.map(|(name, value)| (ByteSlice::new(name.as_ref()), ByteSlice::new(value.as_bytes()))).collect()
+}
+
+pub(crate) fn replay<B>(stored: &Stored, budget: &Arc<Budget>) -> Result<Response<ResponseBody<B>>, Problem> {
+    let mut bytes = stored.bytes().clone();
+    if let Stored::Omitted(note) = stored {
+        return Err(Problem::not_stored(note.first_chunk().copied().map(u16::from_be_bytes)));
+    }
+    if bytes.len() > SMALL_BODY {
+        let mut charge = Charge::new(budget);
+        charge.raise_to(bytes.len()).then_some(()).ok_or_else(Problem::over_budget)?;
+        bytes = charge.attach(bytes);
+    }
+    let unreadable = || {
+        Error::MayHaveRun(Doubt::Unreadable(
+            "its result is not an HTTP response that this version knows".into(),
+        ))
+    };
+    Ok(decode(&bytes).ok_or_else(unreadable)?.map(ResponseBody::from))
+}
+
+fn decode(stored: &Bytes) -> Option<Response<Whole>> {
+    let encoded = stored.strip_prefix(&[FORMAT])?;
+    let ((status, headers, trailers), body) =
+        postcard::take_from_bytes::<(u16, Fields, Option<Fields>)>(encoded).ok()?;
+    let map = |fields: Fields<'_>| {
+        let mut map = HeaderMap::try_with_capacity(fields.len() + 2).ok()?;
+        for (name, value) in fields {
+            let value = HeaderValue::from_maybe_shared(stored.slice_ref(value)).ok()?;
+            map.try_append(HeaderName::from_bytes(name).ok()?, value).ok()?;
+        }
+        Some(map)
+    };
+    let trailers = match trailers {
+        Some(trailers) => Some(Box::new(map(trailers)?)),
+        None => None,
+    };
+    let mut response = Response::new(Whole { data: stored.slice_ref(body), trailers });
+    *response.status_mut() = StatusCode::from_u16(status).ok().filter(|status| !status.is_informational())?;
+    *response.headers_mut() = map(headers)?;
+    response.headers_mut().try_insert(IDEMPOTENT_REPLAYED, HeaderValue::from_static("true")).ok()?;
+    Some(response)
+}

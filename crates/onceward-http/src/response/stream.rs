@@ -1,0 +1,187 @@
+//! A response that flows to the first caller as it comes, and is recorded on the way.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use onceward::raw::Lease;
+use onceward::{BoxError, Operation};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::{Piece, Recording};
+use crate::budget::{Charge, SMALL_BODY};
+
+/// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
+const CHUNK_OVERHEAD: usize = 64;
+
+#[derive(Debug)]
+enum Message {
+    /// With the room that it takes in the client's queue.
+    Frame(Frame<Bytes>, Option<OwnedSemaphorePermit>),
+    /// With the charge for what may still be queued.
+    End(Option<Charge>),
+    Broken(BoxError),
+}
+
+/// Reads the handler's body to its end, whatever the client does, and ends the lease before the client sees that end.
+pub(crate) struct Stream<B> {
+    operation: Operation,
+    lease: Lease,
+    recording: Recording,
+    body: B,
+    /// A piece that was read before the stream was made.
+    ahead: Option<Piece>,
+    client: Client,
+}
+
+struct Client {
+    /// Gone when the client is.
+    queue: Option<mpsc::UnboundedSender<Message>>,
+    room: Arc<Semaphore>,
+    window: usize,
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
+    pub(super) fn new(
+        operation: Operation,
+        lease: Lease,
+        recording: Recording,
+        body: B,
+        ahead: Option<Piece>,
+    ) -> (Self, Outlet) {
+        let (queue, messages) = mpsc::unbounded_channel();
+        // A response that can be stored never waits for its client.
+        let window = operation.settings().response_limit + SMALL_BODY;
+        let client = Client { queue: Some(queue), room: Arc::new(Semaphore::new(window)), window };
+        (
+            Self { operation, lease, recording, body, ahead, client },
+            Outlet { messages, failure: None, ended: false },
+        )
+    }
+
+    pub(crate) async fn run(mut self) {
+        let patience = self.operation.settings().timeout;
+        let mut unsent = self.recording.so_far();
+        // Set once neither the client nor the record needs the data, to bound a body that never ends.
+        let mut pointless_since = None;
+        let outcome = loop {
+            if !self.recording.looks_complete() {
+                self.client.send(std::mem::take(&mut unsent), patience).await;
+            }
+            if !self.recording.will_be_stored(&self.operation) {
+                self.recording.stop_buffering();
+                if self.client.is_gone() {
+                    pointless_since.get_or_insert_with(Instant::now);
+                }
+            }
+            let piece = match self.ahead.take() {
+                Some(piece) => piece,
+                None => tokio::select! {
+                    biased;
+                    () = self.client.long_gone(patience, pointless_since) => {
+                        Piece::Broken("the client has left, and the body did not end in time".into())
+                    }
+                    piece = self.recording.next(&mut self.body) => piece,
+                },
+            };
+            match piece {
+                Piece::Data(data) => {
+                    // Data past the announced length is nothing that a client would read.
+                    if !self.recording.looks_complete() {
+                        self.recording.push(data.clone());
+                        unsent = data;
+                    }
+                    tokio::task::coop::consume_budget().await;
+                }
+                Piece::End => break Ok(()),
+                Piece::Broken(error) => break Err(error),
+            }
+        };
+        drop(self.body);
+        match outcome {
+            Ok(()) => {
+                let (ending, whole, charge) = self.recording.finish(&self.operation);
+                drop(whole.data);
+                self.lease.end(ending).await;
+                self.client.send(unsent, patience).await;
+                if let Some(trailers) = whole.trailers {
+                    self.client.tell(Message::Frame(Frame::trailers(*trailers), None));
+                }
+                self.client.tell(Message::End(charge));
+            }
+            Err(error) => {
+                self.lease.end(self.recording.broken()).await;
+                self.client.tell(Message::Broken(error));
+            }
+        }
+    }
+}
+
+impl Client {
+    fn is_gone(&self) -> bool {
+        self.queue.as_ref().is_none_or(mpsc::UnboundedSender::is_closed)
+    }
+
+    /// Ends `patience` after the later of now and the client's leaving, or after `pointless_since`.
+    async fn long_gone(&self, patience: std::time::Duration, pointless_since: Option<Instant>) {
+        if let Some(since) = pointless_since {
+            return sleep_until(since + patience).await;
+        }
+        if let Some(queue) = &self.queue {
+            queue.closed().await;
+        }
+        sleep(patience).await;
+    }
+
+    /// Queues data when there is room. A client that makes none in time is cut off.
+    async fn send(&mut self, data: Bytes, patience: std::time::Duration) {
+        if data.is_empty() || self.is_gone() {
+            return;
+        }
+        let cost = (data.len() + CHUNK_OVERHEAD).min(self.window) as u32;
+        match timeout(patience, self.room.clone().acquire_many_owned(cost)).await {
+            Ok(room) => self.tell(Message::Frame(Frame::data(data), room.ok())),
+            Err(_) => self.queue = None,
+        }
+    }
+
+    fn tell(&self, message: Message) {
+        if let Some(queue) = &self.queue {
+            let _ = queue.send(message);
+        }
+    }
+}
+
+/// The client's end of a [`Stream`].
+#[derive(Debug)]
+pub(super) struct Outlet {
+    messages: mpsc::UnboundedReceiver<Message>,
+    failure: Option<BoxError>,
+    ended: bool,
+}
+
+impl Outlet {
+    pub(super) fn poll_frame(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.ended {
+            return Poll::Ready(self.failure.take().map(Err));
+        }
+        match ready!(self.messages.poll_recv(context)) {
+            Some(Message::Frame(frame, _room)) => return Poll::Ready(Some(Ok(frame))),
+            Some(Message::End(_charge)) => {}
+            Some(Message::Broken(error)) => self.failure = Some(error),
+            None => self.failure = Some("the response was cut off".into()),
+        }
+        self.ended = true;
+        if self.failure.is_none() {
+            return Poll::Ready(None);
+        }
+        // A server drops what it has not yet written when a body fails, so it gets a turn to write first.
+        context.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
