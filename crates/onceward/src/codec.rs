@@ -27,6 +27,9 @@ impl<C: Codec> Codec for &C {
 }
 
 /// The default codec.
+///
+/// JSON has no NaN or infinity, no map keys but text and numbers, and one `null` for both `None` and `Some(None)`.
+/// A result that needs those needs another codec.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 

@@ -45,6 +45,8 @@ pub(crate) fn decide<'a>(
     }
     Ok(match &record.result {
         Some(result) if result != REOPENED => Decision::Replay(result),
+        // Only steps reopen a record, so this is a damaged result and no leave to run.
+        Some(_) if head.journal.is_empty() => return Err(Unreadable("its result is damaged".into())),
         None if !record.lapsed() => Decision::InProgress,
         reopened_or_lapsed => match Journal::decode(head.journal)?.is_held() {
             false if reopened_or_lapsed.is_some() => Decision::Resume,

@@ -108,7 +108,7 @@ impl KeyInfo {
         (self.attempt, self.claimed_at) = (head.attempt, head.claimed_at());
         for (name, state) in Journal::decode(head.journal)?.steps() {
             match state {
-                StepState::Open { .. } => self.open_steps.push(name.into()),
+                StepState::Open(_) => self.open_steps.push(name.into()),
                 StepState::Finished(_) => self.finished_steps.push(name.into()),
             }
         }

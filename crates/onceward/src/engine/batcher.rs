@@ -1,17 +1,15 @@
 //! Shares round trips: an operation is sent at once when the store is idle, and gathered while a batch is in flight.
 
 use std::collections::VecDeque;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::batch::{Batch, Job};
-use super::within;
+use super::contained;
 use crate::Signal;
 use crate::listener::Listeners;
 use crate::store::{Action, Op, Reply, Store, StoreError};
@@ -62,6 +60,11 @@ impl Batcher {
         Self { ordinary: Arc::new(road(capacity.lanes)), bulky: Arc::new(road(1)) }
     }
 
+    /// A lane lives for as long as anything is queued.
+    pub(super) fn is_empty(&self) -> bool {
+        [&self.ordinary, &self.bulky].iter().all(|road| road.queue.lock().lanes == 0)
+    }
+
     /// Applies `op` without waiting, if the store can.
     pub(crate) fn now(&self, op: &Op) -> Option<Reply> {
         self.ordinary.store.apply_now(op)
@@ -100,15 +103,11 @@ impl Road {
 
     async fn apply(&self, batch: &Batch) -> Result<Vec<Reply>, StoreError> {
         let (started, size) = (Instant::now(), batch.ops.len());
-        let call = AssertUnwindSafe(async { self.store.apply(&batch.ops).await }).catch_unwind();
-        let call = call.map(|outcome| match outcome {
-            Ok(Ok(replies)) if replies.len() != size => {
-                Err(StoreError::uncertain("it miscounted its replies"))
-            }
-            Ok(outcome) => outcome,
-            Err(_panic) => Err(StoreError::uncertain("it panicked")),
-        });
-        let outcome = within(BATCH_TIMEOUT + EXTRA_TIME_PER_MIB * (batch.bytes >> 20) as u32, call).await;
+        let patience = BATCH_TIMEOUT + EXTRA_TIME_PER_MIB * (batch.bytes >> 20) as u32;
+        let outcome = match contained(patience, || self.store.apply(&batch.ops)).await {
+            Ok(replies) if replies.len() != size => Err(StoreError::uncertain("it miscounted its replies")),
+            outcome => outcome,
+        };
         self.listeners.signal(Signal::Batch { size, elapsed: started.elapsed(), failed: outcome.is_err() });
         outcome
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::{STORE_PATIENCE, within};
+use super::{STORE_PATIENCE, contained};
 use crate::listener::Listeners;
 use crate::raw::Detached;
 use crate::record::REOPENED;
@@ -44,7 +44,7 @@ impl CacheFront {
             return None;
         }
         let copy =
-            within(GET_TIMEOUT, self.cache.get(*id)).await.map_err(|error| self.failed(&error)).ok()?;
+            contained(GET_TIMEOUT, || self.cache.get(*id)).await.map_err(|error| self.failed(&error)).ok()?;
         let record = copy.and_then(|copy| decode(id, &copy, self.clock.now()));
         self.listeners.signal(if record.is_some() { Signal::CacheHit } else { Signal::CacheMiss });
         record
@@ -67,7 +67,7 @@ impl CacheFront {
         let front = self.clone();
         // Polled once here, so that a cache in this process needs no task.
         Detached::new(async move {
-            if let Err(error) = within(PUT_TIMEOUT, front.cache.put(id, copy, ttl)).await {
+            if let Err(error) = contained(PUT_TIMEOUT, || front.cache.put(id, copy, ttl)).await {
                 front.failed(&error);
             }
         })
@@ -75,7 +75,7 @@ impl CacheFront {
     }
 
     pub(crate) async fn remove(&self, id: &RecordId) -> Result<(), StoreError> {
-        within(STORE_PATIENCE, self.cache.remove(*id)).await
+        contained(STORE_PATIENCE, || self.cache.remove(*id)).await
     }
 
     fn is_resting(&self) -> bool {

@@ -42,12 +42,18 @@ impl Delivery {
         reply
     }
 
-    /// Sends the write in the background, and again each second until `until`, while a claim that it undoes may
-    /// still land.
-    pub(crate) fn repeat(engine: &Engine, op: Op, until: Instant) {
+    /// For how long a claim that was not answered is expected to land. Its batch can be on its way for longer than a
+    /// short lease.
+    pub(crate) fn landing_time(lease: Duration) -> Duration {
+        lease.max(STORE_PATIENCE)
+    }
+
+    /// Sends the write in the background, and again each second while a claim that it undoes may still land.
+    pub(crate) fn repeat(engine: &Engine, op: Op, lease: Duration) {
         if engine.0.batcher.now(&op).is_some() {
             return;
         }
+        let until = Instant::now() + Self::landing_time(lease);
         let delivery = Self::new(Busy::follow_up(engine), op);
         drop(Detached::new(async move {
             delivery.land().await;

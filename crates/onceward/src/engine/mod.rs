@@ -10,9 +10,11 @@ mod sweeper;
 mod waiting;
 mod work;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -106,6 +108,12 @@ impl Engine {
         self.0.work.count()
     }
 
+    /// Whether it holds nothing: no call, lease, waiter or queued write.
+    pub fn is_idle(&self) -> bool {
+        let Shared { work, renewer, rooms, batcher, .. } = &*self.0;
+        work.count() == 0 && renewer.is_empty() && rooms.is_empty() && batcher.is_empty()
+    }
+
     /// Refuses new calls, and waits until those in flight are finished and recorded. Call it before the process
     /// exits. It says whether all were done within `patience`; the keys of those that still run then become unknown.
     pub async fn drain(&self, patience: Duration) -> bool {
@@ -123,6 +131,16 @@ impl std::fmt::Debug for Engine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Engine").field("store", &self.0.store.location()).finish_non_exhaustive()
     }
+}
+
+/// Makes a call to a store or a cache with a timeout, and takes a panic in it for a failure.
+async fn contained<T, Call: Future<Output = Result<T, StoreError>>>(
+    patience: Duration,
+    call: impl FnOnce() -> Call,
+) -> Result<T, StoreError> {
+    let caught = AssertUnwindSafe(async { call().await }).catch_unwind();
+    let panicked = |_| Err(StoreError::uncertain("it panicked"));
+    within(patience, caught.map(|outcome| outcome.unwrap_or_else(panicked))).await
 }
 
 /// Puts a timeout on a store call.

@@ -47,6 +47,10 @@ impl Renewer {
         slot
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.lock().leases.is_empty()
+    }
+
     pub(crate) fn remove(&self, slot: usize) {
         let entry = self.state.lock().leases.try_remove(slot);
         drop(entry);

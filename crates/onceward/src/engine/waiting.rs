@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedMutexGuard, watch};
+use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 use crate::policy::WaitSettings;
@@ -26,17 +26,43 @@ pub(crate) struct Rooms {
 
 struct Room {
     waiters: usize,
-    news: watch::Sender<()>,
+    news: Arc<News>,
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
+/// Wakes in the order of arrival. A `watch` channel picks its order at random, which no seed could repeat.
+#[derive(Default)]
+struct News {
+    count: AtomicUsize,
+    told: Notify,
+}
+
+impl News {
+    /// Returns once there is more than `heard`, and brings that up to date.
+    async fn after(&self, heard: &mut usize) {
+        loop {
+            let told = self.told.notified();
+            let count = self.count.load(SeqCst);
+            if std::mem::replace(heard, count) != count {
+                return;
+            }
+            told.await;
+        }
+    }
+}
+
 impl Rooms {
+    pub(super) fn is_empty(&self) -> bool {
+        self.rooms.lock().is_empty()
+    }
+
     /// Makes all that wait on `id` try again.
     pub(crate) fn wake(&self, id: &RecordId) {
         if self.count.load(SeqCst) > 0
             && let Some(room) = self.rooms.lock().get(id)
         {
-            room.news.send_replace(());
+            room.news.count.fetch_add(1, SeqCst);
+            room.news.told.notify_waiters();
         }
     }
 }
@@ -44,7 +70,8 @@ impl Rooms {
 pub(crate) struct Waiter<'a> {
     rooms: &'a Rooms,
     id: RecordId,
-    news: watch::Receiver<()>,
+    news: Arc<News>,
+    heard: usize,
     turn: Arc<tokio::sync::Mutex<()>>,
     /// Held by the one that polls.
     polling: Option<OwnedMutexGuard<()>>,
@@ -58,14 +85,15 @@ impl<'a> Waiter<'a> {
         let mut all = rooms.rooms.lock();
         let room = all.entry(id).or_insert_with(|| Room {
             waiters: 0,
-            news: watch::Sender::new(()),
+            news: Arc::default(),
             turn: Arc::default(),
         });
         room.waiters += 1;
-        let (news, turn) = (room.news.subscribe(), room.turn.clone());
+        let (news, turn) = (room.news.clone(), room.turn.clone());
+        let heard = news.count.load(SeqCst);
         rooms.count.store(all.len(), SeqCst);
         let deadline = since + patience(&settings);
-        Self { rooms, id, news, turn, polling: None, settings, next_pause: settings.delay, deadline }
+        Self { rooms, id, news, heard, turn, polling: None, settings, next_pause: settings.delay, deadline }
     }
 
     /// Sleeps until it is time to try again, or says that the wait has run out.
@@ -73,7 +101,7 @@ impl<'a> Waiter<'a> {
         if self.polling.is_none() {
             tokio::select! {
                 biased;
-                _ = self.news.changed() => return Instant::now() < self.deadline,
+                () = self.news.after(&mut self.heard) => return Instant::now() < self.deadline,
                 turn = self.turn.clone().lock_owned() => self.polling = Some(turn),
                 () = sleep_until(self.deadline) => return false,
             }
@@ -87,7 +115,7 @@ impl<'a> Waiter<'a> {
     pub(crate) async fn pause_for(&mut self, pause: Duration) -> bool {
         let left = self.deadline.saturating_duration_since(Instant::now());
         if !left.is_zero() {
-            let _ = tokio::time::timeout(pause.min(left), self.news.changed()).await;
+            let _ = tokio::time::timeout(pause.min(left), self.news.after(&mut self.heard)).await;
         }
         !left.is_zero()
     }

@@ -48,13 +48,13 @@ impl<'a> Merge<'a> {
     }
 
     pub(super) fn settings(&mut self) -> Result<Settings, PolicyError> {
-        let seconds = |count| Span(Duration::from_secs(count));
+        let seconds = Duration::from_secs;
         let key_header = KeySource::Header("Idempotency-Key".into());
         Ok(Settings {
             enabled: self.pick("enabled", |layer| layer.enabled, true),
-            ttl: self.pick("ttl", |layer| layer.ttl, seconds(24 * 3600)).0,
-            lease: self.pick("lease", |layer| layer.lease, seconds(30)).0,
-            timeout: self.pick("timeout", |layer| layer.timeout, seconds(300)).0,
+            ttl: self.pick_span("ttl", |layer| layer.ttl, seconds(24 * 3600)),
+            lease: self.pick_span("lease", |layer| layer.lease, seconds(30)),
+            timeout: self.pick_span("timeout", |layer| layer.timeout, seconds(300)),
             on_conflict: self.pick("on_conflict", |layer| layer.on_conflict, OnConflict::Reject),
             on_unknown: self.pick("on_unknown", |layer| layer.on_unknown, OnUnknown::Hold),
             status_table: self.status_table(),
@@ -65,9 +65,9 @@ impl<'a> Merge<'a> {
             key_required: self.pick_optional("key.required", |layer| layer.key.required),
             key_format: self.pick("key.format", |layer| layer.key.format, KeyFormat::Any),
             wait: WaitSettings {
-                delay: self.pick("wait.delay", |layer| layer.wait.delay, Span(Duration::from_millis(10))).0,
+                delay: self.pick_span("wait.delay", |layer| layer.wait.delay, Duration::from_millis(10)),
                 multiplier: self.pick("wait.multiplier", |layer| layer.wait.multiplier, 1.5),
-                max_duration: self.pick("wait.max_duration", |layer| layer.wait.max_duration, seconds(30)).0,
+                max_duration: self.pick_span("wait.max_duration", |layer| layer.wait.max_duration, seconds(30)),
                 max_attempts: self.pick_optional("wait.max_attempts", |layer| layer.wait.max_attempts),
             },
             fingerprint: self.fingerprint()?,
@@ -76,7 +76,7 @@ impl<'a> Merge<'a> {
             scope: self.pick_optional("scope", scope_source),
             credentials: self.pick_optional("credentials", |layer| layer.credentials.clone()),
             recover_url: self.pick_optional("recover_url", |layer| layer.recover_url.clone()),
-            recover_timeout: self.pick("recover_timeout", |layer| layer.recover_timeout, seconds(10)).0,
+            recover_timeout: self.pick_span("recover_timeout", |layer| layer.recover_timeout, seconds(10)),
             statuses: self.statuses(),
         })
     }
@@ -134,6 +134,11 @@ impl<'a> Merge<'a> {
         let shown = serde_json::to_string(&value).unwrap_or_default();
         self.origins.push(Origin { setting: name.into(), value: shown, layer: layer.into() });
         value
+    }
+
+    /// `Span::from` caps it at "for ever", so that adding it to a time can't overflow.
+    fn pick_span(&mut self, name: &str, get: impl Fn(&Policy) -> Option<Span>, built_in: Duration) -> Duration {
+        Span::from(self.pick(name, get, Span(built_in)).0).0
     }
 
     fn pick_optional<T: Serialize>(&mut self, name: &str, get: impl Fn(&Policy) -> Option<T>) -> Option<T> {

@@ -198,8 +198,8 @@ impl<'a> Admission<'a> {
                 let write =
                     Write::done(record.head.clone(), shared.sealer.seal(&self.id, "", &stored), settings.ttl);
                 let op = Op { id: self.id, action: Action::TakeOver(record.version(), write) };
-                within(STORE_PATIENCE, shared.batcher.send(&op)).await.map_err(Refusal::from)?;
-                Ok(Next::LookAgain)
+                let reply = within(STORE_PATIENCE, shared.batcher.send(&op)).await.map_err(Refusal::from)?;
+                Ok(if reply == Reply::Applied { Next::Replay(stored) } else { Next::LookAgain })
             }
             Recovery::NotDone if !step_held => Ok(Next::TakeOver),
             Recovery::CantTell if !step_held && reruns => Ok(Next::TakeOver),

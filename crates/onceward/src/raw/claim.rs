@@ -8,6 +8,7 @@ use super::admission::Ledger;
 use crate::Engine;
 use crate::attempt::Mode;
 use crate::engine::{Delivery, STORE_PATIENCE};
+use crate::record::REOPENED;
 use crate::store::{Action, Bytes, Op, Reply, StoreError, StoreErrorKind, Write};
 
 /// The pauses before each further try. The first is for a connection that had gone stale.
@@ -112,12 +113,15 @@ impl Drop for Undo<'_> {
             return;
         }
         let action = match self.op.action {
-            // The record was unknown before, so it must not be freed.
-            Action::TakeOver(..) => {
-                Action::Update(Write { head: Bytes::new(), lease: Duration::ZERO, ..self.write.clone() })
-            }
+            // The record goes back to what it was: failed after some steps, or unknown.
+            Action::TakeOver(before, _) => Action::Update(Write {
+                head: Bytes::new(),
+                result: before.done.then_some(Bytes::from_static(REOPENED)),
+                lease: Duration::ZERO,
+                ..self.write.clone()
+            }),
             _ => Action::Release(self.write.owner),
         };
-        Delivery::repeat(self.engine, Op { id: self.op.id, action }, Instant::now() + self.write.lease);
+        Delivery::repeat(self.engine, Op { id: self.op.id, action }, self.write.lease);
     }
 }

@@ -87,9 +87,13 @@ impl Open {
         // A result that is on its way keeps its lease, so that a slow write does not look like a crash.
         let renewing = Renewing(held.clone(), self.renewer_slot);
         let renewing = matches!(ending, Ending::Keep(_)).then_some(renewing);
-        if self.may_echo && matches!(op.action, Action::Release(_)) {
-            Delivery::repeat(&held.operation.engine, op.clone(), Instant::now() + settings.lease);
-        }
+        // A late copy of the claim lands if the record has gone by then, and nobody would ever end it.
+        let goes_soon = match ending {
+            Ending::Keep(_) => settings.ttl <= Delivery::landing_time(settings.lease),
+            Ending::Release => !steps.any_effect,
+            Ending::Unknown => false,
+        };
+        let clears_echo = self.may_echo && goes_soon;
         let copy = held.operation.cache().and(op.action.write()).map(|write| {
             let mut copy = write.record(Timestamp(0));
             copy.head = steps.head;
@@ -104,6 +108,10 @@ impl Open {
                     tracing::info!(key = ?holder.key, "a key's ending was recorded before, or it was taken over");
                 }
                 _ => {}
+            }
+            if clears_echo {
+                let release = Op { id: holder.id, action: Action::Release(holder.owner) };
+                Delivery::repeat(&holder.operation.engine, release, holder.operation.settings().lease);
             }
             holder.operation.engine.0.rooms.wake(&holder.id);
             holder.report(outcome);

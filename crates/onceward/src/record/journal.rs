@@ -9,8 +9,8 @@ use super::{Unreadable, head};
 /// One event of the step with the given name.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry<'a> {
-    /// It is about to run. With `held`, nothing may run again if no other entry follows.
-    Started { name: &'a str, held: bool },
+    /// It is about to run.
+    Started { name: &'a str, run: StepRun },
     /// It ended with this sealed result.
     Finished {
         name: &'a str,
@@ -21,6 +21,17 @@ pub(crate) enum Entry<'a> {
     Failed { name: &'a str },
 }
 
+/// One run of a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StepRun {
+    /// Whether nothing may run again if no other entry follows.
+    pub(crate) held: bool,
+    /// [`Head::attempt`](super::Head::attempt) at the time, for the step's recover hook.
+    pub(crate) attempt: u32,
+    /// [`Head::claimed_after`](super::Head::claimed_after) at the time.
+    pub(crate) claimed_after: u64,
+}
+
 impl Entry<'_> {
     pub(crate) fn append_to(&self, journal: &mut Vec<u8>) {
         head::append(self, journal);
@@ -29,7 +40,7 @@ impl Entry<'_> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StepState<'a> {
-    Open { held: bool },
+    Open(StepRun),
     Finished(&'a [u8]),
 }
 
@@ -44,7 +55,7 @@ impl<'a> Journal<'a> {
             let entry;
             (entry, stored) = postcard::take_from_bytes(stored)?;
             match entry {
-                Entry::Started { name, held } => journal.0.replace(name, StepState::Open { held }),
+                Entry::Started { name, run } => journal.0.replace(name, StepState::Open(run)),
                 Entry::Finished { name, result } => journal.0.replace(name, StepState::Finished(result)),
                 Entry::Failed { name } => journal.0.remove(name),
             };
@@ -66,6 +77,6 @@ impl<'a> Journal<'a> {
 
     /// Whether a step's outcome is unknown and must be settled before anything runs.
     pub(crate) fn is_held(&self) -> bool {
-        self.0.values().any(|state| *state == StepState::Open { held: true })
+        self.0.values().any(|state| matches!(state, StepState::Open(run) if run.held))
     }
 }

@@ -14,7 +14,7 @@ use crate::call::{EncodingHook, Hook};
 use crate::codec::{Encoder, conclude, restore};
 use crate::policy::{KeyFormat, OnConflict, OnUnknown};
 use crate::raw::{Ending, Stored, ask};
-use crate::record::{Head, downstream_key};
+use crate::record::{Head, StepRun, downstream_key};
 use crate::store::{Database, FOREVER, Transaction};
 use crate::{Attempt, BoxError, Codec, Doubt, Error, Failure, Json, Operation, Recovery, Refusal, Unsettled};
 
@@ -56,7 +56,8 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         Self { on_unknown, ..self }
     }
 
-    /// Asks `hook` first when this step's outcome is unknown, as [`Call::recover`](crate::Call::recover) does.
+    /// Asks `hook` first when this step's outcome is unknown, as [`Call::recover`](crate::Call::recover) does. It
+    /// is asked about the attempt that started the step.
     pub fn recover<Fut>(self, hook: impl Fn(Unsettled) -> Fut + Send + Sync + 'a) -> Self
     where
         Fut: Future<Output = Result<Recovery<T>, BoxError>> + Send + 'a,
@@ -137,7 +138,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         match &earlier {
             Earlier::Nothing => {}
             Earlier::Finished(sealed) => return recorder.read(sealed).map(Err),
-            Earlier::Open => match self.recovery().await? {
+            Earlier::Open(run) => match self.recovery(*run).await? {
                 Recovery::Done(stored) => {
                     recorder.finished(&stored).await;
                     return Ok(Err(stored));
@@ -150,13 +151,13 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         Ok(Ok(recorder))
     }
 
-    async fn recovery(&self) -> Result<Recovery<Stored>, Error> {
+    async fn recovery(&self, run: StepRun) -> Result<Recovery<Stored>, Error> {
         let (held, Some(hook)) = (&self.attempt.0, &self.recover) else { return Ok(Recovery::CantTell) };
         let question = Unsettled {
             key: held.key.to_string(),
-            attempt: held.number,
+            attempt: run.attempt,
             downstream_key: self.step().downstream_key,
-            claimed_at: Head::decode(held.progress.lock().head())?.claimed_at(),
+            claimed_at: Head { claimed_after: run.claimed_after, ..Head::decode(held.progress.lock().head())? }.claimed_at(),
         };
         let hook = EncodingHook(hook, Encoder(&self.codec, &held.operation));
         Ok(ask(&hook, question, held.operation.settings().recover_timeout).await)

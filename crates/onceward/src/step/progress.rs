@@ -1,6 +1,6 @@
 //! What an attempt knows of its steps.
 
-use crate::record::{Entry, Head, Journal, StepState, Unreadable};
+use crate::record::{Entry, Head, Journal, StepRun, StepState, Unreadable};
 use crate::store::Bytes;
 
 /// The record's head as the holder has extended it, which may be ahead of the store.
@@ -25,7 +25,7 @@ pub(crate) struct Summary {
 
 pub(super) enum Earlier {
     Nothing,
-    Open,
+    Open(StepRun),
     Finished(Bytes),
 }
 
@@ -60,7 +60,7 @@ impl Progress {
     pub(super) fn earlier(&self, name: &str) -> Result<Earlier, Unreadable> {
         Ok(match self.journal()?.step(name) {
             None => Earlier::Nothing,
-            Some(StepState::Open { .. }) => Earlier::Open,
+            Some(StepState::Open(run)) => Earlier::Open(run),
             Some(StepState::Finished(result)) => Earlier::Finished(self.head.slice_ref(result)),
         })
     }

@@ -1,17 +1,20 @@
 //! Writes one step's start and end into its operation's record.
 
-use super::progress::Earlier;
+use std::time::Duration;
+
+use super::progress::{Earlier, Progress};
 use crate::attempt::Held;
 use crate::engine::{Busy, Delivery};
 use crate::raw::Stored;
-use crate::record::Entry;
-use crate::store::{Bytes, Reply, StoreError};
+use crate::record::{Entry, Head, StepRun};
+use crate::store::{Bytes, Op, Reply, StoreError};
 use crate::{Error, Refusal};
 
 const LONGEST_NAME: usize = 255;
 /// Each write carries the whole journal, so it is kept short.
 const MOST_STEPS: usize = 1000;
 const MOST_JOURNAL_BYTES: usize = 1 << 20;
+const ENDED: &str = "its operation has ended";
 
 /// The only one that runs a step of this name in its attempt, while it lives.
 pub(super) struct Recorder<'a> {
@@ -23,13 +26,13 @@ pub(super) struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub(super) fn open(held: &'a Held, name: &'a str) -> Result<(Self, Earlier), Error> {
-        let invalid = |problem: &str| Err(Refusal::Invalid(format!("step {name:.255?}: {problem}")).into());
+        let invalid = |problem| Err(invalid(name, problem));
         let mut progress = held.progress.lock();
         if name.is_empty() || name.len() > LONGEST_NAME {
             return invalid("a step's name has 1 to 255 bytes");
         }
         if progress.is_closed() {
-            return invalid("its operation has ended");
+            return invalid(ENDED);
         }
         if progress.running.iter().any(|running| running == name) {
             return invalid("it is running already; give each step a name of its own");
@@ -40,7 +43,7 @@ impl<'a> Recorder<'a> {
             return invalid("an operation has 1,000 steps and 1 MiB of their results at most");
         }
         progress.running.push(name.into());
-        let was_open = matches!(earlier, Earlier::Open);
+        let was_open = matches!(earlier, Earlier::Open(_));
         if was_open {
             progress.doubt(name);
         }
@@ -52,16 +55,26 @@ impl<'a> Recorder<'a> {
     }
 
     /// The step may run only if the store has this, which also proves that the record is still the holder's.
-    pub(super) async fn started(&self, held: bool) -> Result<(), Refusal> {
+    pub(super) async fn started(&self, held: bool) -> Result<(), Error> {
+        let op = {
+            let mut progress = self.held.progress.lock();
+            // Checked again under the lock that notes the start, or the ending could free the key without it.
+            if progress.is_closed() {
+                return Err(invalid(self.name, ENDED));
+            }
+            let Head { attempt, claimed_after, .. } = Head::decode(progress.head())?;
+            let run = StepRun { held, attempt, claimed_after };
+            self.note(&mut progress, &Entry::Started { name: self.name, run })
+        };
         let mut unstarted = Unstarted((!self.was_open).then_some(self));
-        match self.write(Entry::Started { name: self.name, held }).await {
+        match self.deliver(op).await {
             Some(Reply::Applied) => {
                 unstarted.0 = None;
                 Ok(())
             }
-            Some(_) => Err(Refusal::InProgress),
+            Some(_) => Err(Refusal::InProgress.into()),
             None => {
-                Err(Refusal::Store(StoreError::uncertain("the step's start could not be recorded in time")))
+                Err(Refusal::Store(StoreError::uncertain("the step's start could not be recorded in time")).into())
             }
         }
     }
@@ -82,16 +95,25 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    async fn write(&self, entry: Entry<'_>) -> Option<Reply> {
+    async fn write(&self, entry: Entry<'_>) {
+        let op = self.note(&mut self.held.progress.lock(), &entry);
+        self.deliver(op).await;
+    }
+
+    fn note(&self, progress: &mut Progress, entry: &Entry<'_>) -> Op {
         let settings = self.held.operation.settings();
-        let (head, lease) = {
-            let mut progress = self.held.progress.lock();
-            // A step that outlived its operation must not bring the lease back.
-            (progress.note(&entry), if progress.is_closed() { Default::default() } else { settings.lease })
-        };
-        let op = self.held.update(head, None, lease, settings.unknown_ttl());
+        // A step that outlived its operation must not bring the lease back.
+        let lease = if progress.is_closed() { Duration::ZERO } else { settings.lease };
+        self.held.update(progress.note(entry), None, lease, settings.unknown_ttl())
+    }
+
+    async fn deliver(&self, op: Op) -> Option<Reply> {
         Delivery::new(Busy::follow_up(&self.held.operation.engine), op).attend(|_| {}).await
     }
+}
+
+fn invalid(name: &str, problem: &str) -> Error {
+    Refusal::Invalid(format!("step {name:.255?}: {problem}")).into()
 }
 
 impl Drop for Recorder<'_> {

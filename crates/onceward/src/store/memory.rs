@@ -67,9 +67,11 @@ impl MemoryStore {
     }
 
     fn apply_one(&self, op: &Op) -> Reply {
-        match self.try_apply(op) {
-            Reply::Full if self.drop_expired(1) > 0 => self.try_apply(op),
-            reply => reply,
+        loop {
+            match self.try_apply(op) {
+                Reply::Full if self.drop_expired(1) > 0 => {}
+                reply => return reply,
+            }
         }
     }
 
