@@ -1,0 +1,66 @@
+//! How headers change on their way through the proxy.
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
+use onceward_http::headers::{is_hop_by_hop, list};
+
+pub(super) const IDEMPOTENCY_ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// Drops what concerns one connection, and keeps the order of the rest.
+pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| is_hop_by_hop(name, &HeaderMap::new())) {
+        return;
+    }
+    // Where both were sent, the length was not what framed the body.
+    let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
+    let mut kept = HeaderMap::with_capacity(headers.len() + 4);
+    for (name, value) in &*headers {
+        if !is_hop_by_hop(name, headers) && !(is_chunked && name == header::CONTENT_LENGTH) {
+            kept.append(name, value.clone());
+        }
+    }
+    *headers = kept;
+}
+
+/// Makes a client's headers fit to be sent on over either version of HTTP.
+pub(super) fn prepare(request: &mut Parts) {
+    let headers = &mut request.headers;
+    let accepts_trailers = list(headers, &header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
+    drop_hop_by_hop(headers);
+    if accepts_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    // The proxy itself has told the client to go on.
+    headers.remove(header::EXPECT);
+    headers.remove(IDEMPOTENCY_ATTEMPT);
+    if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().try_into().ok()) {
+        headers.insert(header::HOST, host);
+    }
+    // HTTP/2 splits cookies into lines that HTTP/1.1 servers do not expect.
+    if headers.get_all(header::COOKIE).iter().nth(1).is_some() {
+        join(headers, header::COOKIE, b"; ", None);
+    }
+}
+
+/// Adds the peer to `X-Forwarded-For`. What an ingress in front has said of host and protocol stands.
+pub(super) fn add_forwarded(headers: &mut HeaderMap, peer: &HeaderValue) {
+    if headers.contains_key(FORWARDED_FOR) {
+        join(headers, FORWARDED_FOR, b", ", Some(peer));
+    } else {
+        headers.insert(FORWARDED_FOR, peer.clone());
+    }
+    if let Some(host) = headers.get(header::HOST).cloned() {
+        headers.entry(FORWARDED_HOST).or_insert(host);
+    }
+    headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static("http"));
+}
+
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &[u8], last: Option<&HeaderValue>) {
+    let lines: Vec<_> = headers.get_all(&name).iter().chain(last).map(HeaderValue::as_bytes).collect();
+    if let Ok(joined) = HeaderValue::try_from(lines.join(separator)) {
+        headers.insert(name, joined);
+    }
+}

@@ -1,0 +1,104 @@
+//! The proxy: the config, the idempotency layer, and a service that forwards.
+
+mod admin;
+mod auth;
+mod client_io;
+mod cors;
+mod forward;
+mod headers;
+mod plan;
+mod recover;
+mod server;
+mod side_call;
+mod upstream;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::Request;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tower::{Layer, Service};
+
+use self::admin::Admin;
+use self::forward::Forwarder;
+pub(crate) use self::plan::Plan;
+use self::server::Server;
+use crate::config::Config;
+use crate::{logging, setup};
+
+const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
+const ADMIN_CONNECTIONS: usize = 64;
+
+/// Serves until SIGTERM or SIGINT, and then drains.
+pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
+    logging::start(&config);
+    let plan = Plan::check(&config).await?;
+    let mut builder = setup::open_engine(&config).await?;
+    let metrics = plan.admin.map(|_| admin::install_metrics()).transpose()?;
+    if metrics.is_some() {
+        builder = builder.listener(onceward::metrics::Metrics::register());
+    }
+    let engine = builder.build()?;
+    let forwarder = Forwarder::new(plan.layer(&engine, &config)?, plan.upstream.clone(), plan.always_http2);
+
+    let stop_signal = stop_signal()?;
+    let stopping = CancellationToken::new();
+    let server = Server::bind("listen", plan.listen, plan.max_connections)?;
+    let (listen, upstream, store) = (server.address(), plan.upstream.to_string(), engine.store().location());
+    if let Some((address, metrics)) = plan.admin.zip(metrics) {
+        let admin_server = Server::bind("admin", address, ADMIN_CONNECTIONS)?;
+        tracing::info!(admin = %admin_server.address(), "serving /live, /health, /info and /metrics");
+        let admin = Admin::start(&engine, metrics, &stopping, listen, &upstream, config.namespace());
+        let service = move |_| {
+            let admin = admin.clone();
+            hyper::service::service_fn(move |request| admin.clone().answer(request).map(Ok::<_, Infallible>))
+        };
+        // It answers through the drain, until the process ends.
+        tokio::spawn(admin_server.serve(service, std::future::pending()));
+    }
+    tracing::info!(%listen, %upstream, %store, namespace = ?config.namespace(), "the proxy is ready");
+
+    let cors = Arc::new(plan.cors);
+    let service = |peer: IpAddr| {
+        let (guarded, cors) = (forwarder.layer().layer(forwarder.for_peer(peer)), cors.clone());
+        hyper::service::service_fn(move |request: Request<Incoming>| {
+            let origin = cors.allowed_origin(request.headers());
+            // The forwarder is always ready.
+            let answer = guarded.clone().call(request);
+            answer.map(move |answer| answer.map(|response| cors::expose(response, origin)))
+        })
+    };
+    let connections = server.serve(service, stop_signal).await;
+
+    stopping.cancel();
+    let drain = config.drain.map_or(DEFAULT_DRAIN, |span| span.0);
+    tracing::info!(in_flight = engine.in_flight(), ?drain, "stopping");
+    let deadline = Instant::now() + drain;
+    // Connections first: a request that is still being read has not reached the engine yet.
+    let _ = timeout_at(deadline, connections.shutdown()).await;
+    engine.drain(deadline.saturating_duration_since(Instant::now())).await;
+    Ok(())
+}
+
+/// Listens from now on, so that no signal falls between the first request and the handler.
+#[cfg(unix)]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    Ok(tokio::signal::ctrl_c().map(drop))
+}

@@ -1,0 +1,61 @@
+//! A question to the application about a client's request.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Method, Request, Response, header};
+use http_body_util::{BodyExt, Limited};
+
+use super::headers::{drop_hop_by_hop, prepare};
+use super::upstream::{Outgoing, Protocol, Upstream};
+
+const ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
+const ORIGINAL_URI: HeaderName = HeaderName::from_static("x-original-uri");
+/// Each caller puts a shorter limit on the whole call.
+const SILENCE: Duration = Duration::from_secs(3600);
+
+/// The client's headers, credentials included, less those about its body and the form of its answer.
+pub(super) fn headers_about(request: &Parts) -> HeaderMap {
+    let mut request = request.clone();
+    prepare(&mut request);
+    let mut headers = HeaderMap::new();
+    for (name, value) in &request.headers {
+        let is_about_bodies = name.as_str().starts_with("content-") || name.as_str().starts_with("if-");
+        if !is_about_bodies
+            && ![header::HOST, header::ACCEPT_ENCODING, header::RANGE, header::TE, header::TRAILER]
+                .contains(name)
+        {
+            headers.append(name, value.clone());
+        }
+    }
+    let target = request.uri.path_and_query().map_or("/", |target| target.as_str());
+    for (name, text) in [(ORIGINAL_METHOD, request.method.as_str()), (ORIGINAL_URI, target)] {
+        headers.remove(&name);
+        headers.extend(text.try_into().ok().map(|value| (name, value)));
+    }
+    headers
+}
+
+/// Asks, and reads an answer of up to `limit` bytes.
+pub(super) async fn call(
+    client: Option<Arc<Upstream>>,
+    method: Method,
+    headers: HeaderMap,
+    body: Bytes,
+    limit: usize,
+) -> anyhow::Result<Response<Bytes>> {
+    let client = client.context("its URL has no client")?;
+    let mut request = Request::new(Outgoing::own(body));
+    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, client.own_uri(), headers);
+    let response =
+        client.send(request, Protocol::Http1, SILENCE).await.map_err(|failure| anyhow!("{failure}"))?;
+    let (mut head, body) = response.into_parts();
+    drop_hop_by_hop(&mut head.headers);
+    head.version = http::Version::HTTP_11;
+    let body =
+        Limited::new(body, limit).collect().await.map_err(|error| anyhow!("its answer's body: {error}"))?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
