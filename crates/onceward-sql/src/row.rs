@@ -1,10 +1,9 @@
 //! Rows as all dialects store them, and pages of them.
 
 use std::fmt;
-use std::time::Duration;
 
 use onceward::Timestamp;
-use onceward::store::{FOREVER, Owner, Page, Record, RecordId, Scan, Stamp, StoreError};
+use onceward::store::{Owner, Page, Record, RecordId, Scan, Stamp, StoreError};
 
 /// The columns of a record, in the order of [`Row`]'s fields.
 pub(crate) const COLUMNS: &str = "id, owner, head, result, lease_until, expires_at";
@@ -41,8 +40,9 @@ pub(crate) fn stamp(record: &Record) -> Stamp {
     Stamp { version: record.version(), expires_at: record.expires_at }
 }
 
-pub(crate) fn millis(span: Duration) -> i64 {
-    (Timestamp(0) + span.min(FOREVER)).0
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub(crate) fn millis(span: std::time::Duration) -> i64 {
+    (Timestamp(0) + span.min(onceward::store::FOREVER)).0
 }
 
 /// The part of the ids that one page of a scan looks at.

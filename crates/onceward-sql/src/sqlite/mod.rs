@@ -2,12 +2,13 @@
 
 mod file;
 mod records;
+mod transaction;
 mod wal;
 mod worker;
 
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::{fmt, slice};
 
 use onceward::store::{Action, BoxFuture, Durability, Op, Page, Reply, Scan, Store, StoreError, Write};
 use onceward::{Clock, SystemClock};
@@ -19,8 +20,10 @@ use self::records::Records;
 use self::wal::Checkpoints;
 use self::worker::Worker;
 use crate::Table;
+use crate::batch::Batch;
 use crate::row::Window;
 use crate::target::{self, Kind, Target};
+use crate::transaction::Holders;
 
 /// Records in a SQLite file, which several processes on one machine may share. Clones share their connections.
 ///
@@ -38,6 +41,9 @@ struct Shared {
     writer: Worker<(Records, Checkpoints)>,
     /// Answers replays and scans, so that they never queue behind the write lock.
     reader: Worker<Records>,
+    holders: Holders,
+    /// The queue of the transactions that the engine begins.
+    turns: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl SqliteStore {
@@ -72,7 +78,15 @@ impl SqliteStore {
             let checkpoints = Checkpoints::start(file::connect(&path)?)?;
             let writer = Worker::spawn("onceward-write", (writer, checkpoints))?;
             let reader = Worker::spawn("onceward-read", Records::new(file::connect(&path)?, &table)?)?;
-            Ok(Shared { options, table, location, writer, reader })
+            Ok(Shared {
+                options,
+                table,
+                location,
+                writer,
+                reader,
+                holders: Holders::default(),
+                turns: Arc::default(),
+            })
         });
         let shared = target::open(&shown, async { opening.await.map_err(StoreError::setup)? }).await?;
         Ok(Self { shared: Arc::new(shared), clock: Arc::new(SystemClock) })
@@ -92,6 +106,20 @@ impl SqliteStore {
     /// A new pool with [`connect_options`](Self::connect_options). It connects on first use.
     pub fn pool(&self) -> SqlitePool {
         SqlitePoolOptions::new().connect_lazy_with(self.connect_options())
+    }
+
+    crate::transaction::entry_points!(sqlx::Sqlite);
+
+    /// Applies a leased batch.
+    async fn apply_all(&self, ops: Arc<[Op]>) -> Result<Vec<Reply>, StoreError> {
+        if ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)))
+            && let Some(replies) = self.replay(ops.clone()).await?
+        {
+            return Ok(replies);
+        }
+        let bytes = ops.iter().filter_map(|op| op.action.write()).map(Write::size).sum();
+        self.write(move |records, clock, gone| Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes)))
+            .await
     }
 
     /// The replies, if no operation has anything to write.
@@ -138,15 +166,23 @@ fn check_is_file(options: &SqliteConnectOptions) -> Result<(), StoreError> {
 impl Store for SqliteStore {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
         Box::pin(async move {
-            let ops: Arc<[Op]> = ops.into();
-            if ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)))
-                && let Some(replies) = self.replay(ops.clone()).await?
-            {
-                return Ok(replies);
+            if !self.shared.holders.hold_any(ops) {
+                return self.apply_all(ops.into()).await;
             }
-            let bytes = ops.iter().filter_map(|op| op.action.write()).map(Write::size).sum();
-            self.write(move |records, clock, gone| Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes)))
-                .await
+            // What an open transaction of this process holds is answered now, and not after its write lock.
+            let mut batch = Batch::new(ops);
+            self.replay_committed(&mut batch).await?;
+            for (at, op) in batch.pending() {
+                if !matches!(op.action, Action::Read) && self.shared.holders.hold_any(slice::from_ref(op)) {
+                    batch.answer(at, Reply::Locked);
+                }
+            }
+            let (positions, others): (Vec<_>, Vec<_>) =
+                batch.pending().into_iter().map(|(at, op)| (at, op.clone())).unzip();
+            for (at, reply) in positions.into_iter().zip(self.apply_all(others.into()).await?) {
+                batch.answer(at, reply);
+            }
+            Ok(batch.finish())
         })
     }
 

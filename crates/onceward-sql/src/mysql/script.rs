@@ -1,0 +1,173 @@
+//! Statements as text, several to a round trip. Every value is bytes or an integer, so none needs quoting.
+
+use std::collections::HashMap;
+use std::fmt::Write as _;
+
+use onceward::Timestamp;
+use onceward::store::{Owner, Record, RecordId, StoreError};
+use sqlx::mysql::MySqlRow;
+use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
+
+use super::failure;
+use crate::row::{self, COLUMNS, Row};
+
+/// The server's time in milliseconds. `UNIX_TIMESTAMP(NOW())` is ambiguous in a time zone with summer time.
+pub(super) const NOW: &str = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)";
+
+/// Ids in one `IN` list. MariaDB turns a list of 1,000 into a join, which may lock other rows.
+const LIST: usize = 500;
+
+pub(super) fn literal(bytes: &[u8]) -> String {
+    format!("X'{}'", hex::encode(bytes))
+}
+
+/// Statements for one table, cut into packets that the server accepts.
+pub(super) struct Script<'a> {
+    table: &'a str,
+    room: usize,
+    packets: Vec<String>,
+}
+
+impl<'a> Script<'a> {
+    pub(super) fn new(table: &'a str, max_allowed_packet: usize) -> Self {
+        Self { table, room: max_allowed_packet.saturating_sub(64), packets: Vec::new() }
+    }
+
+    pub(super) fn push(&mut self, statement: &str) -> &mut Self {
+        match self.packets.last_mut() {
+            Some(packet) if packet.len() + statement.len() < self.room => _ = write!(packet, ";{statement}"),
+            _ => self.packets.push(statement.into()),
+        }
+        self
+    }
+
+    pub(super) fn read_time(&mut self) -> &mut Self {
+        self.push(&format!("SELECT {NOW}"))
+    }
+
+    /// Reads records, with a locking clause or none.
+    pub(super) fn read(&mut self, ids: &[RecordId], locking: &str) -> &mut Self {
+        self.for_ids(&format!("SELECT {COLUMNS}"), ids, locking)
+    }
+
+    /// Reads who wrote each record last, committed or not. It works only outside a transaction.
+    pub(super) fn read_writers(&mut self, ids: &[RecordId]) -> &mut Self {
+        let select = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT id, owner, transactional";
+        self.for_ids(select, ids, &format!("AND NOT (done AND expires_at <= {NOW})"))
+    }
+
+    /// Locks and gives the ids of the records that are still expired and that nobody holds.
+    pub(super) fn lock_expired(&mut self, ids: &[RecordId]) -> &mut Self {
+        self.for_ids("SELECT id", ids, &format!("AND expires_at <= {NOW} FOR UPDATE SKIP LOCKED"))
+    }
+
+    pub(super) fn delete(&mut self, ids: &[RecordId]) -> &mut Self {
+        self.for_ids(&format!("DELETE {}", self.table), ids, "")
+    }
+
+    /// Inserts the records whose id is free, and locks the others. The count of affected rows can't tell them apart.
+    pub(super) fn insert(&mut self, records: &[(RecordId, Record)], transactional: bool) -> &mut Self {
+        self.upsert(records, transactional, "id = id")
+    }
+
+    /// Overwrites rows that this transaction has locked.
+    pub(super) fn overwrite(&mut self, records: &[(RecordId, Record)], transactional: bool) -> &mut Self {
+        let assignments = "owner = VALUES(owner), head = VALUES(head), result = VALUES(result), \
+            lease_until = VALUES(lease_until), expires_at = VALUES(expires_at), done = VALUES(done), \
+            transactional = VALUES(transactional)";
+        self.upsert(records, transactional, assignments)
+    }
+
+    fn for_ids(&mut self, verb: &str, ids: &[RecordId], tail: &str) -> &mut Self {
+        for ids in ids.chunks(LIST) {
+            let list = ids.iter().map(|id| literal(&id.0)).collect::<Vec<_>>().join(",");
+            // On a small table the optimizer would scan, and wait for the locks on other rows.
+            self.push(&format!(
+                "{verb} FROM {} FORCE INDEX (PRIMARY) WHERE id IN ({list}) {tail}",
+                self.table
+            ));
+        }
+        self
+    }
+
+    fn upsert(
+        &mut self,
+        records: &[(RecordId, Record)],
+        transactional: bool,
+        assignments: &str,
+    ) -> &mut Self {
+        let start = format!("INSERT INTO {} ({COLUMNS}, done, transactional) VALUES ", self.table);
+        let end = format!(" ON DUPLICATE KEY UPDATE {assignments}");
+        let mut rows = String::new();
+        for (id, record) in records {
+            let row = format!(
+                "({},{},{},{},{},{},{},{transactional})",
+                literal(&id.0),
+                literal(&record.owner.0),
+                literal(&record.head),
+                record.result.as_deref().map_or("NULL".into(), literal),
+                record.lease_until.0,
+                record.expires_at.0,
+                record.result.is_some(),
+            );
+            if !rows.is_empty() && start.len() + rows.len() + row.len() + end.len() >= self.room {
+                self.push(&format!("{start}{}{end}", std::mem::take(&mut rows)));
+            }
+            if !rows.is_empty() {
+                rows.push(',');
+            }
+            rows += &row;
+        }
+        if rows.is_empty() { self } else { self.push(&format!("{start}{rows}{end}")) }
+    }
+
+    /// Runs the statements up to the first that fails, and leaves the script empty.
+    pub(super) async fn run(&mut self, connection: &mut MySqlConnection) -> sqlx::Result<Vec<MySqlRow>> {
+        let packets = std::mem::take(&mut self.packets);
+        if packets.iter().any(|packet| packet.len() > self.room) {
+            // The server would close the connection, and with it the caller's transaction.
+            return Err(sqlx::Error::InvalidArgument("a record is too large for max_allowed_packet".into()));
+        }
+        let mut rows = Vec::new();
+        for packet in packets {
+            rows.append(&mut connection.fetch_all(AssertSqlSafe(packet)).await?);
+        }
+        Ok(rows)
+    }
+}
+
+/// What a script read.
+#[derive(Default)]
+pub(super) struct Seen {
+    pub(super) now: Timestamp,
+    pub(super) records: HashMap<RecordId, Record>,
+    /// Each record's last writer, and whether that was an application's transaction.
+    pub(super) writers: HashMap<RecordId, (Owner, bool)>,
+}
+
+impl Seen {
+    /// The kinds of rows differ in width.
+    pub(super) fn from_rows(rows: Vec<MySqlRow>) -> Result<Self, StoreError> {
+        let mut seen = Self::default();
+        if let Some(time) = rows.iter().find(|row| row.len() == 1) {
+            seen.now = Timestamp(time.try_get(0).map_err(failure)?);
+        }
+        for found in rows.iter().filter(|row| row.len() > 1) {
+            if found.len() == 3 {
+                let (id, owner, transactional) = <(&[u8], &[u8], bool)>::from_row(found).map_err(failure)?;
+                let (id, owner) =
+                    (id.try_into().map_err(row::malformed)?, owner.try_into().map_err(row::malformed)?);
+                seen.writers.insert(RecordId(id), (Owner(owner), transactional));
+            } else {
+                seen.records.extend([row::record(Row::from_row(found).map_err(failure)?, seen.now)?]);
+            }
+        }
+        Ok(seen)
+    }
+
+    /// If a write to this record is not committed, whether an application's transaction made it.
+    pub(super) fn uncommitted(&self, id: &RecordId) -> Option<bool> {
+        let (owner, transactional) = self.writers.get(id)?;
+        self.records.get(id).is_none_or(|committed| committed.owner != *owner).then_some(*transactional)
+    }
+}

@@ -1,0 +1,84 @@
+//! The transactional mode on PostgreSQL.
+
+use onceward::store::{BoxFuture, RecordId, Rivals, StoreError, Write};
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, SqlSafeStr, SqlStr};
+
+use super::call::{self, Mode, ROUNDS, SHORT_WAIT};
+use super::{NOW, PostgresStore, failure};
+use crate::Table;
+use crate::batch::Batch;
+use crate::row::{COLUMNS, millis};
+use crate::transaction::{Dialect, Hold, Isolation, Steps};
+
+/// An upsert, because an `UPDATE` would read the index, and at SERIALIZABLE conflict with the claims of its neighbours.
+/// A transaction with no id is not the one that made the claim, and writes nothing.
+pub(super) fn completion(table: &Table) -> SqlStr {
+    let table = table.quoted('"', "");
+    let statement = format!(
+        "INSERT INTO {table} AS r ({COLUMNS}) SELECT $1, $2, $3, $4, {NOW} + $5, {NOW} + $5 + $6 \
+         WHERE pg_current_xact_id_if_assigned() IS NOT NULL \
+         ON CONFLICT (id) DO UPDATE SET head = excluded.head, result = excluded.result, \
+         lease_until = excluded.lease_until, expires_at = excluded.expires_at WHERE r.owner = excluded.owner"
+    );
+    AssertSqlSafe(std::sync::Arc::<str>::from(statement)).into_sql_str()
+}
+
+impl Dialect for PostgresStore {
+    type Db = Postgres;
+}
+
+impl Steps<PgConnection> for PostgresStore {
+    // `COMMIT` reports success when it rolls an aborted transaction back.
+    const PROBE: &'static str = "SAVEPOINT onceward";
+
+    fn failure(error: sqlx::Error) -> StoreError {
+        failure(error)
+    }
+
+    fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {
+        isolation.map_or("BEGIN".into(), |level| format!("BEGIN ISOLATION LEVEL {level}"))
+    }
+
+    fn execute(connection: &mut PgConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn claim<'a>(
+        &'a self,
+        connection: &'a mut PgConnection,
+        batch: &'a mut Batch<'_>,
+        rivals: Rivals,
+        _: &'a mut Hold,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        let mode = match rivals {
+            Rivals::Report => Mode("report", SHORT_WAIT),
+            Rivals::Await(wait) => Mode("await", wait),
+        };
+        Box::pin(async move {
+            for round in 0..ROUNDS {
+                if !batch.is_answered() {
+                    call::round(connection, &self.shared.apply, batch, mode, round == 0).await?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn complete<'a>(
+        &'a self,
+        connection: &'a mut PgConnection,
+        id: RecordId,
+        write: &'a Write,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        Box::pin(async move {
+            let upsert = sqlx::query(self.shared.completion.clone())
+                .bind(&id.0[..])
+                .bind(&write.owner.0[..])
+                .bind(&write.head[..])
+                .bind(write.result.as_deref())
+                .bind(millis(write.lease))
+                .bind(millis(write.keep));
+            Ok(upsert.execute(connection).await.map_err(failure)?.rows_affected() == 1)
+        })
+    }
+}

@@ -1,0 +1,169 @@
+//! The transactional mode on SQLite, where a transaction that writes has the database to itself.
+
+use std::collections::HashMap;
+
+use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
+use sqlx::{AssertSqlSafe, Executor, QueryBuilder, Sqlite, SqliteConnection};
+
+use super::SqliteStore;
+use super::file::BUSY_TIMEOUT;
+use crate::batch::Batch;
+use crate::row::{self, COLUMNS, Row};
+use crate::transaction::{Dialect, Hold, Isolation, Steps};
+
+/// Rows in one statement, which may have 32,766 parameters.
+const CHUNK: usize = 1_000;
+const SQLITE_BUSY: i32 = 5;
+const SQLITE_IOERR: i32 = 10;
+
+impl Dialect for SqliteStore {
+    type Db = Sqlite;
+}
+
+impl SqliteStore {
+    /// Answers the claims that a committed record decides, with no lock.
+    pub(super) async fn replay_committed(&self, batch: &mut Batch<'_>) -> Result<(), StoreError> {
+        let pending = batch.pending();
+        let reads = pending.iter().map(|(_, op)| Op { id: op.id, action: Action::Read }).collect();
+        for ((at, op), reply) in pending.iter().zip(self.replay(reads).await?.unwrap_or_default()) {
+            // The caller's transaction may have taken a lapsed record over.
+            if matches!((&op.action, &reply), (Action::Claim(_), Reply::Found(record)) if !record.lapsed()) {
+                batch.answer(*at, reply);
+            }
+        }
+        Ok(())
+    }
+
+    async fn claim_chunk(
+        &self,
+        connection: &mut SqliteConnection,
+        batch: &mut Batch<'_>,
+        chunk: &[(usize, &Op)],
+    ) -> Result<(), StoreError> {
+        let (table, now) = (self.shared.table.quoted('"', ""), self.clock.now());
+        let mut select = QueryBuilder::new(format!("SELECT {COLUMNS} FROM {table} WHERE id IN ("));
+        let mut ids = select.separated(", ");
+        chunk.iter().for_each(|(_, op)| _ = ids.push_bind(&op.id.0[..]));
+        let rows: Vec<Row> =
+            select.push(")").build_query_as().fetch_all(&mut *connection).await.map_err(Self::failure)?;
+        let stored =
+            rows.into_iter().map(|found| row::record(found, now)).collect::<Result<HashMap<_, _>, _>>()?;
+
+        let mut writes = Vec::new();
+        for (at, op) in chunk {
+            if let (Some(_), Some(write)) = (batch.judge(*at, stored.get(&op.id), now), op.action.write()) {
+                batch.answer(*at, Reply::Applied);
+                writes.push((op.id, write.record(now)));
+            }
+        }
+        if !writes.is_empty() {
+            let mut replace = QueryBuilder::new(format!("REPLACE INTO {table} ({COLUMNS}) "));
+            replace.push_values(&writes, |mut values, (id, record)| {
+                values.push_bind(&id.0[..]).push_bind(&record.owner.0[..]).push_bind(&record.head[..]);
+                values.push_bind(record.result.as_deref());
+                values.push_bind(record.lease_until.0).push_bind(record.expires_at.0);
+            });
+            replace.build().execute(connection).await.map_err(Self::failure)?;
+        }
+        Ok(())
+    }
+}
+
+impl Steps<SqliteConnection> for SqliteStore {
+    const CANCELS_RELEASE: bool = true;
+    // SQLite's `COMMIT` fails by itself once the transaction is gone.
+    const PROBE: &'static str = "SELECT 1";
+
+    fn failure(error: sqlx::Error) -> StoreError {
+        let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
+        let kind = match (code.map(|extended| extended & 0xff), &error) {
+            (_, sqlx::Error::ColumnDecode { .. }) => return row::malformed(error),
+            // Either the snapshot is stale, or the lock stayed taken. Only a new transaction can mend the first.
+            (Some(SQLITE_BUSY), _) => StoreErrorKind::Restart,
+            (Some(SQLITE_IOERR) | None, _) => StoreErrorKind::Uncertain,
+            _ => StoreErrorKind::NotApplied,
+        };
+        StoreError::new(kind, format!("SQLite: {error}"))
+    }
+
+    fn begin_statement(_: Option<Isolation>, writes: bool) -> String {
+        if writes { "BEGIN IMMEDIATE" } else { "BEGIN" }.into()
+    }
+
+    fn execute(connection: &mut SqliteConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn screen<'a>(
+        &'a self,
+        batch: &'a mut Batch<'_>,
+        rivals: Rivals,
+        hold: &'a mut Hold,
+        begins: bool,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            let has_ops = !batch.is_answered();
+            if has_ops {
+                self.replay_committed(batch).await?;
+            }
+            for (at, op) in batch.pending() {
+                if !hold.take(&self.shared.holders, op.id) && rivals == Rivals::Report {
+                    batch.answer(at, Reply::Locked);
+                }
+            }
+            if begins && !(has_ops && batch.is_answered()) {
+                // SQLite's own waiting sleeps and is not fair, so this process's writers queue here.
+                let wait = match rivals {
+                    Rivals::Await(wait) if has_ops => wait,
+                    _ => BUSY_TIMEOUT,
+                };
+                let turn = tokio::time::timeout(wait, self.shared.turns.clone().lock_owned()).await;
+                let late =
+                    |_| StoreError::not_applied("another transaction holds the SQLite database's write lock");
+                hold.turn = Some(turn.map_err(late)?);
+            }
+            Ok(())
+        })
+    }
+
+    fn claim<'a>(
+        &'a self,
+        connection: &'a mut SqliteConnection,
+        batch: &'a mut Batch<'_>,
+        _: Rivals,
+        hold: &'a mut Hold,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(async move {
+            if hold.turn.is_none() {
+                // A transaction that writes before it reads waits for the lock. One that has read fails at once.
+                let lock = format!("DELETE FROM {} WHERE 0", self.shared.table.quoted('"', ""));
+                Self::execute(connection, lock).await.map_err(Self::failure)?;
+            }
+            for chunk in batch.pending().chunks(CHUNK) {
+                self.claim_chunk(connection, batch, chunk).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn complete<'a>(
+        &'a self,
+        connection: &'a mut SqliteConnection,
+        id: RecordId,
+        write: &'a Write,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        Box::pin(async move {
+            let (table, record) = (self.shared.table.quoted('"', ""), write.record(self.clock.now()));
+            let update = sqlx::query(AssertSqlSafe(format!(
+                "UPDATE {table} SET head = ?, result = ?, lease_until = ?, expires_at = ? WHERE id = ? AND owner = ?"
+            )))
+            .bind(&record.head[..])
+            .bind(record.result.as_deref())
+            .bind(record.lease_until.0)
+            .bind(record.expires_at.0)
+            .bind(&id.0[..])
+            .bind(&record.owner.0[..]);
+            Ok(update.execute(connection).await.map_err(Self::failure)?.rows_affected() == 1)
+        })
+    }
+}

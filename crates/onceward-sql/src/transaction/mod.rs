@@ -1,0 +1,103 @@
+//! The transactional mode: what is the same in all dialects.
+
+mod dialect;
+mod hold;
+mod unit;
+
+use std::fmt;
+
+use onceward::store::{Database, StoreError};
+use sqlx::Pool;
+
+pub use self::dialect::Dialect;
+pub(crate) use self::dialect::{Connection, Steps};
+pub(crate) use self::hold::Hold;
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
+pub(crate) use self::hold::Holders;
+pub use self::unit::SqlTransaction;
+
+/// The isolation level of the transactions that the engine begins. SQLite's are always serializable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// `READ COMMITTED`.
+    ReadCommitted,
+    /// `REPEATABLE READ`.
+    RepeatableRead,
+    /// `SERIALIZABLE`.
+    Serializable,
+}
+
+impl fmt::Display for Isolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ReadCommitted => "READ COMMITTED",
+            Self::RepeatableRead => "REPEATABLE READ",
+            Self::Serializable => "SERIALIZABLE",
+        })
+    }
+}
+
+/// A pool on which the engine begins transactions of its own. It comes from a store's `database` method.
+pub struct SqlDatabase<S: Dialect> {
+    store: S,
+    pool: Pool<S::Db>,
+    isolation: Option<Isolation>,
+}
+
+impl<S: Dialect> Clone for SqlDatabase<S> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), pool: self.pool.clone(), isolation: self.isolation }
+    }
+}
+
+impl<S: Dialect> fmt::Debug for SqlDatabase<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SqlDatabase").field(&self.store.location()).field(&self.isolation).finish()
+    }
+}
+
+impl<S: Dialect> SqlDatabase<S> {
+    pub(crate) fn new(store: S, pool: Pool<S::Db>) -> Self {
+        Self { store, pool, isolation: None }
+    }
+
+    /// Begins transactions at this level, and not at the database's default.
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        Self { isolation: Some(isolation), ..self }
+    }
+
+    /// The pool.
+    pub fn pool(&self) -> &Pool<S::Db> {
+        &self.pool
+    }
+}
+
+impl<S: Dialect> Database for SqlDatabase<S> {
+    type Transaction = SqlTransaction<'static, S>;
+
+    async fn begin(&self) -> Result<Self::Transaction, StoreError> {
+        let connection =
+            self.pool().acquire().await.map_err(|error| StoreError::not_applied(S::failure(error)))?;
+        Ok(SqlTransaction::owned(self.store.clone(), connection, self.isolation))
+    }
+}
+
+/// Gives a store its two ways into the transactional mode.
+macro_rules! entry_points {
+    ($db:ty) => {
+        /// Lets the engine begin transactions on this pool, which must lead to the store's database.
+        pub fn database(&self, pool: sqlx::Pool<$db>) -> $crate::SqlDatabase<Self> {
+            $crate::SqlDatabase::new(self.clone(), pool)
+        }
+
+        /// A unit of work inside your transaction, which must be on the store's database. It is a savepoint: what it
+        /// wrote commits with your transaction, and if it fails or is dropped, your transaction goes on without it.
+        pub fn join<'t>(
+            &self,
+            transaction: &'t mut sqlx::Transaction<'_, $db>,
+        ) -> $crate::SqlTransaction<'t, Self> {
+            $crate::SqlTransaction::joined(self.clone(), transaction)
+        }
+    };
+}
+pub(crate) use entry_points;

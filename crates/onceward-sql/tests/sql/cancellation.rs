@@ -1,0 +1,88 @@
+//! Futures that are dropped at each of their awaits.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use onceward::store::{Database, Op, Reply, Transaction};
+use sqlx::pool::PoolOptions;
+
+use crate::fixture::*;
+
+/// Drops the future when it waits for the time after `waits`, and says whether it got to its end first.
+async fn cut_off(mut waits: usize, future: impl Future) -> bool {
+    let mut future = pin!(future);
+    poll_fn(|context| match future.as_mut().poll(context) {
+        Poll::Ready(_) => Poll::Ready(true),
+        Poll::Pending if waits == 0 => Poll::Ready(false),
+        Poll::Pending => {
+            waits -= 1;
+            Poll::Pending
+        }
+    })
+    .await
+}
+
+async fn run<S: Subject>(mut unit: impl Transaction<Connection = Connection<S>>, op: &Op, n: usize) {
+    assert_eq!(try_one(&mut unit, op, PATIENT).await.unwrap(), Reply::Applied);
+    work::<S>(unit.connection(), n).await;
+    unit.commit(Some(&completion(op))).await.unwrap();
+}
+
+/// Waits until nobody holds the record, and checks that it is done if its work is, and else absent.
+async fn assert_whole_or_nothing<S: Subject>(fixture: &Fixture<S>, op: &Op, n: usize) {
+    let mut unit = fixture.database.begin().await.unwrap();
+    let reply = try_one(&mut unit, &duplicate(op), PATIENT).await.unwrap();
+    unit.rollback().await.unwrap();
+    assert!(is_done(&reply) || reply == Reply::Applied, "after {n} waits: {reply:?}");
+    assert_eq!(fixture.done(n).await, i64::from(is_done(&reply)), "after {n} waits");
+}
+
+pub(crate) async fn a_dropped_transaction_is_whole_or_nothing<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    let options = (*fixture.database.pool().connect_options()).clone();
+    let database = fixture.store.database(PoolOptions::new().max_connections(1).connect_lazy_with(options));
+    for waits in 0.. {
+        let (unit, op) = (database.begin().await.unwrap(), claim());
+        let finished = cut_off(waits, run::<S>(unit, &op, waits)).await;
+        // The pool's one connection must be outside any transaction, so that this commits.
+        work::<S>(&mut database.pool().acquire().await.unwrap(), 1000 + waits).await;
+        assert_eq!(fixture.done(1000 + waits).await, 1);
+        assert_whole_or_nothing(&fixture, &op, waits).await;
+        if finished {
+            break;
+        }
+    }
+}
+
+pub(crate) async fn a_dropped_savepoint_is_whole_or_nothing<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for waits in 0.. {
+        let mut finished = true;
+        for commits in [false, true] {
+            let (mut transaction, op) = (fixture.database.pool().begin().await.unwrap(), claim());
+            work::<S>(&mut transaction, 1000 + waits).await;
+            finished &= cut_off(waits, run::<S>(fixture.store.join(&mut transaction), &op, waits)).await;
+            work::<S>(&mut transaction, 1000 + waits).await;
+            if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+            assert_eq!(fixture.done(1000 + waits).await, if commits { 2 } else { 0 }, "after {waits} waits");
+            assert_whole_or_nothing(&fixture, &op, waits).await;
+        }
+        if finished {
+            break;
+        }
+    }
+}
+
+pub(crate) async fn a_dropped_batch_does_not_confuse_the_next<S: Subject>() {
+    let (fixture, known) = (Fixture::<S>::new().await, mark(new_id()));
+    fixture.leased(&known).await;
+    for waits in 0.. {
+        let finished = cut_off(waits, fixture.store.apply(&[claim(), claim()])).await;
+        let replies = fixture.store.apply(&[duplicate(&known), claim()]).await.unwrap();
+        assert!(is_done(&replies[0]) && replies[1] == Reply::Applied, "{replies:?}");
+        if finished {
+            break;
+        }
+    }
+}

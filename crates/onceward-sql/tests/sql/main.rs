@@ -1,0 +1,82 @@
+//! The stores and the transactional mode, on real databases.
+
+mod cancellation;
+mod fixture;
+mod mysql;
+mod opening;
+mod postgres;
+mod rivals;
+mod servers;
+mod sqlite;
+mod transactions;
+
+/// One test for each of these generic functions.
+macro_rules! tests {
+    ($store:ty, $attribute:meta, $($module:ident: [$($name:ident),* $(,)?]),* $(,)?) => {$($(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        #[$attribute]
+        async fn $name() {
+            crate::$module::$name::<$store>().await;
+        }
+    )*)*};
+}
+
+/// What holds on all three databases.
+macro_rules! everywhere {
+    ($store:ty, $attribute:meta) => {
+        crate::tests!($store, $attribute,
+            opening: [
+                ten_instances_start_together,
+                a_newer_schema_is_refused,
+                the_table_can_be_named,
+                the_printed_ddl_can_be_applied_twice,
+                a_store_opens_from_a_pool,
+            ],
+            transactions: [
+                a_record_commits_with_the_work,
+                a_rollback_leaves_neither,
+                a_savepoint_follows_the_callers_transaction,
+                a_failed_savepoint_spares_the_callers_writes,
+                a_transaction_finds_its_own_records,
+                the_operations_own_commit_does_not_end_the_unit,
+                a_transaction_that_the_operation_ended_does_not_commit,
+                the_modes_honour_each_other,
+                an_expired_record_is_claimed_and_a_slow_claim_holds,
+                a_poll_of_ten_thousand_is_claimed_at_once,
+            ],
+            rivals: [
+                an_open_rival_is_reported,
+                a_waiter_gets_what_the_rival_left,
+                a_wait_that_runs_out_finds_nothing,
+                concurrent_replays_both_find_the_record,
+                a_stale_snapshot_never_claims,
+                racing_transactions_run_each_key_once,
+                overlapping_polls_take_each_event_once,
+            ],
+            cancellation: [
+                a_dropped_transaction_is_whole_or_nothing,
+                a_dropped_savepoint_is_whole_or_nothing,
+                a_dropped_batch_does_not_confuse_the_next,
+            ],
+        );
+    };
+}
+
+/// What holds on the databases that have a server and many writers.
+macro_rules! on_servers {
+    ($store:ty, $attribute:meta) => {
+        crate::tests!($store, $attribute,
+            servers: [
+                an_open_transaction_stalls_no_other_key,
+                an_open_poll_is_locked_to_others,
+                unrelated_keys_do_not_conflict_at_any_level,
+                a_lost_reply_is_uncertain,
+                an_unconfirmed_commit_is_uncertain,
+                the_store_resumes_after_an_outage,
+                a_wrong_password_is_named_and_not_shown,
+            ],
+        );
+    };
+}
+
+pub(crate) use {everywhere, on_servers, tests};

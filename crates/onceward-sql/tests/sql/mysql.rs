@@ -1,0 +1,134 @@
+//! MySQL and MariaDB.
+
+use std::time::Duration;
+
+use onceward::store::{Action, Database, Op, Reply, Rivals, Store, StoreErrorKind, Transaction, Write};
+use onceward::{Clock, SystemClock};
+use onceward_servers::Mysql;
+use onceward_sql::{MysqlStore, SqlStore, Table};
+
+use crate::fixture::*;
+
+mod conformance {
+    use super::*;
+
+    onceward_testkit::conformance!(
+        #[ignore = "needs MySQL or MariaDB"]
+        MysqlStore::open(&Mysql::shared().new_database()).await.unwrap()
+    );
+}
+
+crate::everywhere!(MysqlStore, ignore = "needs MySQL or MariaDB");
+crate::on_servers!(MysqlStore, ignore = "needs MySQL or MariaDB");
+
+type My = Fixture<MysqlStore>;
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_role_that_may_not_create_tables_works_once_the_ddl_is_applied() {
+    let (server, op) = (Mysql::shared(), claim());
+    let admin = server.new_database();
+    server.sql(&admin, "CREATE USER app IDENTIFIED BY 'x'; GRANT SELECT, INSERT, UPDATE, DELETE ON * TO app");
+    let mut url = url::Url::parse(&admin.replacen("mysql:", "mariadb:", 1)).unwrap();
+    url.set_username("app").and(url.set_password(Some("x"))).unwrap();
+    let error = MysqlStore::open(url.as_str()).await.unwrap_err();
+    assert!(error.to_string().contains("onceward migrate --print"), "{error}");
+
+    server.sql(&admin, &SqlStore::ddl(url.as_str()).unwrap());
+    let store = MysqlStore::open(url.as_str()).await.unwrap();
+    assert_eq!(store.apply(std::slice::from_ref(&op)).await.unwrap(), [Reply::Applied]);
+    assert_eq!(store.apply(&[completion(&op)]).await.unwrap(), [Reply::Applied]);
+    assert_eq!(store.sweep(10).await.unwrap(), 0);
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn time_is_right_in_any_session_time_zone() {
+    let (fixture, op) = (My::new().await, claim());
+    let options = fixture.store.connect_options().timezone(Some("+09:00".to_owned()));
+    let store = MysqlStore::connect(options, Table::default()).await.unwrap();
+    let mut unit = store.database(store.pool()).begin().await.unwrap();
+    try_one(&mut unit, &op, Rivals::Report).await.unwrap();
+    let before = SystemClock.now();
+    unit.commit(Some(&completion(&op))).await.unwrap();
+    let Reply::Found(record) = store.apply(&[op]).await.unwrap().remove(0) else { panic!("it is not found") };
+    assert!(before <= record.lease_until && record.lease_until <= record.read_at);
+    assert!(record.read_at <= SystemClock.now());
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn the_table_can_be_in_another_database() {
+    let (fixture, op) = (My::new().await, claim());
+    let mut url = url::Url::parse(&fixture.url).unwrap();
+    let database = url.path()[1..].to_owned();
+    url.set_path("");
+    assert!(MysqlStore::open(url.as_str()).await.unwrap_err().to_string().contains("names no database"));
+    url.query_pairs_mut().append_pair("schema", &database);
+    let store = MysqlStore::open(url.as_str()).await.unwrap();
+    fixture.leased(&op).await;
+    let release = Op { id: op.id, action: Action::Release(op.action.write().unwrap().owner) };
+    assert_eq!(store.apply(&[release]).await.unwrap(), [Reply::Applied]);
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_deadlock_in_the_operation_is_a_restart_and_not_a_commit() {
+    let fixture = My::new().await;
+    fixture.sql("CREATE TABLE pair (n INT PRIMARY KEY, v INT); INSERT INTO pair VALUES (0, 0), (1, 0)").await;
+    let touch = |n: usize| format!("UPDATE pair SET v = v + 1 WHERE n = {n}");
+    for completes in [true, false] {
+        let ops = [claim(), claim()];
+        let (mut a, mut b) = (fixture.holding(&ops[0]).await, fixture.holding(&ops[1]).await);
+        MysqlStore::sql(a.connection(), touch(0)).await.unwrap();
+        MysqlStore::sql(b.connection(), touch(1)).await.unwrap();
+        let (first, second) = tokio::join!(
+            MysqlStore::sql(a.connection(), touch(1)),
+            MysqlStore::sql(b.connection(), touch(0))
+        );
+        assert_ne!(first.is_ok(), second.is_ok());
+        for (unit, op, won) in [(a, &ops[0], first.is_ok()), (b, &ops[1], second.is_ok())] {
+            let outcome = unit.commit(completes.then(|| completion(op)).as_ref()).await;
+            assert_eq!(
+                outcome.map_err(|error| error.kind()),
+                if won { Ok(()) } else { Err(StoreErrorKind::Restart) }
+            );
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn the_callers_lock_timeout_is_put_back() {
+    let (fixture, op) = (My::new().await, claim());
+    let _holder = fixture.holding(&op).await;
+    let mut transaction = fixture.database.pool().begin().await.unwrap();
+    MysqlStore::sql(&mut transaction, "SET innodb_lock_wait_timeout = 77".into()).await.unwrap();
+    for (op, expected) in [(claim(), Reply::Applied), (duplicate(&op), Reply::Locked)] {
+        let brief = Rivals::Await(Duration::from_secs(1));
+        assert_eq!(try_one(&mut fixture.store.join(&mut transaction), &op, brief).await.unwrap(), expected);
+        let query = "SELECT CAST(@@innodb_lock_wait_timeout AS SIGNED)";
+        assert_eq!(MysqlStore::sql(&mut transaction, query.into()).await.unwrap(), 77);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn batches_stay_under_the_packet_size_and_survive_a_crash() {
+    let server = Mysql::start_with(&["--max-allowed-packet=1M"]);
+    let store = MysqlStore::open(&server.new_database()).await.unwrap();
+    let sized = |bytes: usize| {
+        let write = Write { result: Some(vec![7; bytes].into()), lease: Duration::ZERO, ..running() };
+        Op { id: new_id(), action: Action::Claim(write) }
+    };
+    let largest = store.capacity().result_bytes;
+    let ops = [largest, largest, 1, largest].map(sized);
+    assert_eq!(store.apply(&ops).await.unwrap(), [const { Reply::Applied }; 4]);
+    let error = store.apply(&[sized(1 << 20)]).await.unwrap_err();
+    assert!(error.kind() == StoreErrorKind::NotApplied && error.to_string().contains("max_allowed_packet"));
+
+    server.restart();
+    for (op, reply) in ops.iter().zip(store.apply(&ops).await.unwrap()) {
+        assert!(matches!(reply, Reply::Found(record) if record.result == op.action.write().unwrap().result));
+    }
+}

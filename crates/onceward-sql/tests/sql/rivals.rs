@@ -1,0 +1,145 @@
+//! Transactions that want the same record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use onceward::store::{Database, Op, Reply, Rivals, StoreError, StoreErrorKind, Transaction};
+use onceward_sql::SqlDatabase;
+
+use crate::fixture::*;
+
+pub(crate) async fn an_open_rival_is_reported<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for level in LEVELS {
+        let op = claim();
+        let holder = fixture.holding(&op).await;
+        let mut rival = fixture.database.clone().isolation(level).begin().await.unwrap();
+        assert_eq!(try_one(&mut rival, &duplicate(&op), Rivals::Report).await.unwrap(), Reply::Locked);
+        rival.rollback().await.unwrap();
+        assert_eq!(fixture.leased(&duplicate(&op)).await, Reply::Locked);
+        holder.commit(Some(&completion(&op))).await.unwrap();
+    }
+}
+
+pub(crate) async fn a_waiter_gets_what_the_rival_left<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for commits in [true, false] {
+        let op = mark(new_id());
+        let holder = fixture.holding(&op).await;
+        let (mut waiter, again) = (fixture.database.begin().await.unwrap(), mark(op.id));
+        let mut waiting = Box::pin(try_one(&mut waiter, &again, PATIENT));
+        tokio::time::timeout(Duration::from_millis(300), &mut waiting).await.unwrap_err();
+        if commits { holder.commit(None).await } else { holder.rollback().await }.unwrap();
+        let reply = waiting.await.unwrap();
+        assert!(if commits { is_done(&reply) } else { reply == Reply::Applied }, "{reply:?}");
+        waiter.commit(None).await.unwrap();
+    }
+}
+
+pub(crate) async fn a_wait_that_runs_out_finds_nothing<S: Subject>() {
+    let (fixture, op) = (Fixture::<S>::new().await, mark(new_id()));
+    let _holder = fixture.holding(&op).await;
+    let mut waiter = fixture.database.begin().await.unwrap();
+    let outcome = try_one(&mut waiter, &mark(op.id), Rivals::Await(Duration::from_millis(50))).await;
+    assert!(matches!(outcome, Ok(Reply::Locked) | Err(_)), "{outcome:?}");
+}
+
+pub(crate) async fn concurrent_replays_both_find_the_record<S: Subject>() {
+    let (fixture, op) = (Fixture::<S>::new().await, mark(new_id()));
+    fixture.leased(&op).await;
+    let again = duplicate(&op);
+    for level in LEVELS {
+        let mut open = Vec::new();
+        for rivals in [Rivals::Report, Rivals::Report, PATIENT, PATIENT] {
+            let mut unit = fixture.database.clone().isolation(level).begin().await.unwrap();
+            let reply =
+                tokio::time::timeout(Duration::from_secs(30), try_one(&mut unit, &again, rivals)).await;
+            assert!(is_done(&reply.expect("a replay waits for another").unwrap()));
+            open.push(unit);
+        }
+        for unit in open {
+            unit.commit(None).await.unwrap();
+        }
+    }
+}
+
+pub(crate) async fn a_stale_snapshot_never_claims<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for (level, rivals) in LEVELS.into_iter().flat_map(|level| [(level, Rivals::Report), (level, PATIENT)]) {
+        let begin = match fixture.url.split(':').next() {
+            Some("sqlite") => "BEGIN".to_owned(),
+            Some("mysql") => format!("SET TRANSACTION ISOLATION LEVEL {level}; BEGIN"),
+            _ => format!("BEGIN ISOLATION LEVEL {level}"),
+        };
+        let mut transaction = fixture.database.pool().begin_with(sqlx::AssertSqlSafe(begin)).await.unwrap();
+        S::sql(&mut transaction, "SELECT count(*) FROM work".into()).await.unwrap();
+        let op = claim();
+        fixture.holding(&op).await.commit(Some(&completion(&op))).await.unwrap();
+
+        match try_one(&mut fixture.store.join(&mut transaction), &duplicate(&op), rivals).await {
+            Ok(reply) => assert!(is_done(&reply), "{level}: {reply:?}"),
+            Err(error) => assert_eq!(error.kind(), StoreErrorKind::Restart, "{level}: {error}"),
+        }
+        transaction.rollback().await.unwrap();
+    }
+}
+
+/// Says whether the key is done.
+async fn attempt<S: Subject>(database: &SqlDatabase<S>, key: &Op, n: usize) -> Result<bool, StoreError> {
+    let (mut unit, op) = (database.begin().await?, duplicate(key));
+    let reply = try_one(&mut unit, &op, Rivals::Report).await?;
+    if reply != Reply::Applied {
+        return unit.rollback().await.map(|()| is_done(&reply));
+    }
+    work::<S>(unit.connection(), n).await;
+    unit.commit(Some(&completion(&op))).await.map(|()| true)
+}
+
+pub(crate) async fn racing_transactions_run_each_key_once<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    let keys: Arc<[Op]> = (0..30).map(|_| claim()).collect();
+    let mut racers = Vec::new();
+    for level in LEVELS.repeat(2) {
+        // A store of its own, as another process has.
+        let (store, keys) = (S::open(&fixture.url).await.unwrap(), keys.clone());
+        let database = store.database(store.pool()).isolation(level);
+        racers.push(tokio::spawn(async move {
+            for (n, key) in keys.iter().enumerate() {
+                loop {
+                    match attempt(&database, key, n).await {
+                        Ok(true) => break,
+                        Ok(false) => {}
+                        Err(error) => assert_eq!(error.kind(), StoreErrorKind::Restart, "{error}"),
+                    }
+                }
+            }
+        }));
+    }
+    join_all(racers).await.into_iter().for_each(Result::unwrap);
+    assert_eq!(fixture.sql("SELECT count(*) FROM work").await, 30);
+    assert_eq!(fixture.sql("SELECT count(DISTINCT n) FROM work").await, 30);
+}
+
+pub(crate) async fn overlapping_polls_take_each_event_once<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for size in [20, 1200] {
+        let mut ids: Vec<_> = (0..size).map(|_| new_id()).collect();
+        let consumers = (0..4).map(|_| {
+            ids.reverse();
+            ids.rotate_left(7);
+            let poll: Vec<_> = ids.iter().copied().map(mark).collect();
+            let (store, pool) = (fixture.store.clone(), fixture.database.pool().clone());
+            tokio::spawn(async move {
+                let mut transaction = pool.begin().await.unwrap();
+                let mut unit = store.join(&mut transaction);
+                let replies = unit.apply(&poll, PATIENT).await.unwrap();
+                unit.commit(None).await.unwrap();
+                transaction.commit().await.unwrap();
+                assert!(replies.iter().all(|reply| *reply == Reply::Applied || is_done(reply)));
+                replies.iter().filter(|reply| **reply == Reply::Applied).count()
+            })
+        });
+        assert_eq!(join_all(consumers).await.into_iter().map(Result::unwrap).sum::<usize>(), size);
+    }
+}
