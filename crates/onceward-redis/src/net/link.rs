@@ -1,5 +1,7 @@
 //! The connections to one server.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use onceward::store::StoreError;
@@ -41,6 +43,7 @@ pub(crate) struct Link {
     name: String,
     purpose: Purpose,
     lanes: [Renewable<MultiplexedConnection>; 3],
+    hung_up: Arc<AtomicBool>,
 }
 
 impl Link {
@@ -53,6 +56,7 @@ impl Link {
             info: info.set_redis_settings(login).set_tcp_settings(tcp),
             purpose,
             lanes: std::array::from_fn(|_| Renewable::new(purpose)),
+            hung_up: Arc::default(),
         }
     }
 
@@ -71,7 +75,7 @@ impl Link {
             (Purpose::Store(demands), Lane::Quick | Lane::Bulk) => Some(demands),
             _ => None,
         };
-        let dial = |staleness| dial(self.info.clone(), demands, staleness);
+        let dial = |staleness| dial(self.info.clone(), demands, staleness, Arc::clone(&self.hung_up));
         let (driver, staleness) = self.lanes[lane as usize].get(dial).await?;
         Ok(Connection { link: self, driver, staleness })
     }
@@ -88,6 +92,11 @@ impl Link {
         }
         let replies = self.connect(lane).await?.send(&pipeline).await?;
         replies.try_into().map_err(|_| unexpected(&Value::Nil))
+    }
+
+    /// Whether the server has closed a connection since this was last asked.
+    pub(super) fn has_hung_up(&self) -> bool {
+        self.hung_up.swap(false, Ordering::Relaxed)
     }
 
     /// Makes the next call on each lane connect anew. Calls in flight keep their connection.
@@ -124,6 +133,7 @@ async fn dial(
     info: ConnectionInfo,
     demands: Option<Demands>,
     staleness: Staleness,
+    hung_up: Arc<AtomicBool>,
 ) -> Result<MultiplexedConnection, StoreError> {
     let server = info.addr().to_string();
     if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) && CryptoProvider::get_default().is_none() {
@@ -137,6 +147,7 @@ async fn dial(
         .set_response_timeout(Some(RESPONSE_TIMEOUT))
         .set_push_sender(move |push: PushInfo| {
             if push.kind == PushKind::Disconnection {
+                hung_up.store(true, Ordering::Relaxed);
                 staleness.mark();
             }
             Ok::<(), ()>(())

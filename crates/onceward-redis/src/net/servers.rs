@@ -92,6 +92,8 @@ impl Servers {
     }
 
     pub(super) async fn known_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, Staleness), StoreError> {
+        // A deposed primary comes back from a crash as a primary, and what it is given then is lost.
+        self.layout.discard_if(|layout| layout.primaries.iter().any(|link| link.has_hung_up()));
         self.layout.get(|_| Arc::clone(self).discover()).await
     }
 

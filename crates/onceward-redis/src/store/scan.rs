@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use onceward::store::{Page, Record, RecordId, Reply, Scan, StoreError};
+use onceward::store::{Page, RecordId, Reply, Scan, StoreError};
 use redis::{Value, cmd};
 
 use super::step::{self, Step};
@@ -12,9 +12,9 @@ use crate::report::Report;
 
 const MOST_KEYS: usize = 1000;
 
-/// Where a scan stands.
+/// Where the walk over the primaries stands.
 #[derive(Default)]
-struct Cursor {
+struct Walk {
     layout: u64,
     /// How many primaries are passed.
     passed: usize,
@@ -25,13 +25,13 @@ struct Cursor {
     run_id: String,
 }
 
-impl Cursor {
+impl Walk {
     fn start(layout: u64) -> Self {
         Self { layout, ..Self::default() }
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut fields = str::from_utf8(bytes).ok()?.splitn(5, ':');
+    fn decode(text: &str) -> Option<Self> {
+        let mut fields = text.splitn(5, ':');
         Some(Self {
             layout: fields.next()?.parse().ok()?,
             passed: fields.next()?.parse().ok()?,
@@ -41,25 +41,59 @@ impl Cursor {
         })
     }
 
-    fn encode(&self) -> Vec<u8> {
+    fn encode(&self) -> String {
         let Self { layout, passed, twice, position, run_id } = self;
-        format!("{layout}:{passed}:{twice}:{position}:{run_id}").into_bytes()
+        format!("{layout}:{passed}:{twice}:{position}:{run_id}")
     }
 }
 
+/// A cursor is the hex ids that did not fit on the page before, a slash, and the [`Walk`] unless it has ended.
 pub(super) async fn page(servers: &Arc<Servers>, scan: &Scan) -> Result<Page, StoreError> {
-    let foreign = || StoreError::not_applied("the cursor is not one that a Redis store gave");
-    let given = scan.cursor.as_deref().map(|bytes| Cursor::decode(bytes).ok_or_else(foreign)).transpose()?;
+    let (ids, walk) = match scan.cursor.as_deref().map(decode) {
+        None => advance(servers, scan, Walk::default()).await?,
+        Some(Some((ids, Some(walk)))) if ids.is_empty() => advance(servers, scan, walk).await?,
+        Some(Some(left_over)) => left_over,
+        Some(None) => return Err(StoreError::not_applied("the cursor is not one that a Redis store gave")),
+    };
+    let step = if scan.lapsed_only { Step::ListLapsed } else { Step::List };
+    let steps: Vec<_> = ids.iter().map(|id| (*id, step)).collect();
+    let replies = step::run(servers, &steps, Lane::Bulk).await?;
+    let mut found = ids.into_iter().zip(replies).filter_map(|(id, reply)| match reply {
+        Reply::Found(record) => Some((id, record)),
+        _ => None,
+    });
+    // `COUNT` is a hint, and a server may give many times as much.
+    let records = found.by_ref().take(scan.limit.max(1).saturating_mul(2)).collect();
+    let left_over: String = found.map(|(id, _)| id.to_string()).collect();
+    let next = (walk.is_some() || !left_over.is_empty())
+        .then(|| format!("{left_over}/{}", walk.as_ref().map(Walk::encode).unwrap_or_default()).into_bytes());
+    Ok(Page { records, next })
+}
+
+fn decode(cursor: &[u8]) -> Option<(Vec<RecordId>, Option<Walk>)> {
+    let (ids, walk) = str::from_utf8(cursor).ok()?.split_once('/')?;
+    let ids = hex::decode(ids).ok()?.as_chunks().0.iter().copied().map(RecordId).collect();
+    Some((ids, if walk.is_empty() { None } else { Some(Walk::decode(walk)?) }))
+}
+
+/// The ids that one `SCAN` gives, and where the walk goes on.
+async fn advance(
+    servers: &Arc<Servers>,
+    scan: &Scan,
+    mut at: Walk,
+) -> Result<(Vec<RecordId>, Option<Walk>), StoreError> {
     let layout = servers.current_layout().await?;
     let digest = layout.digest();
     // A slot may have moved to a primary that is passed, so a new layout starts the scan again.
-    let mut at = given.filter(|at| at.layout == digest).unwrap_or_else(|| Cursor::start(digest));
+    if at.layout != digest {
+        at = Walk::start(digest);
+    }
     let link = &layout.primaries[at.passed % layout.primaries.len()];
 
     let count = if scan.lapsed_only { MOST_KEYS } else { scan.limit.clamp(1, MOST_KEYS) };
     let pattern = Key::record_pattern(&scan.prefix);
-    let walk = cmd("SCAN").arg(at.position).arg("MATCH").arg(pattern).arg("COUNT").arg(count).take();
-    let [info, found] = link.ask(Lane::Bulk, [cmd("INFO").arg("server").take(), walk]).await?;
+    let next = cmd("SCAN").arg(at.position).arg("MATCH").arg(pattern).arg("COUNT").arg(count).take();
+    let [info, found] = link.ask(Lane::Bulk, [cmd("INFO").arg("server").take(), next]).await?;
     let run_id = Report::new(link.name(), info)?.text("run_id");
     let (position, keys): (u64, Vec<Value>) =
         redis::from_redis_value_ref(&found).map_err(|_| unexpected(&found))?;
@@ -73,29 +107,19 @@ pub(super) async fn page(servers: &Arc<Servers>, scan: &Scan) -> Result<Page, St
         at.twice |= servers.clustered() && is_giving_away_a_slot(link).await?;
         let latest = servers.current_layout().await?.digest();
         if latest != digest {
-            at = Cursor::start(latest);
+            at = Walk::start(latest);
         }
     }
-    let next = (at.passed < layout.primaries.len() * if at.twice { 2 } else { 1 }).then(|| at.encode());
-    Ok(Page { records: read(servers, &keys, scan).await?, next })
+    let ids = keys.iter().filter_map(|key| match key {
+        Value::BulkString(key) => Key::record_id(key),
+        _ => None,
+    });
+    let passes = if at.twice { 2 } else { 1 };
+    Ok((ids.collect(), (at.passed < passes * layout.primaries.len()).then_some(at)))
 }
 
 async fn is_giving_away_a_slot(link: &Link) -> Result<bool, StoreError> {
     let [nodes] = link.ask(Lane::Bulk, [cmd("CLUSTER").arg("NODES").take()]).await?;
     let nodes: String = redis::from_redis_value_ref(&nodes).map_err(|_| unexpected(&nodes))?;
     Ok(nodes.contains("->-"))
-}
-
-async fn read(servers: &Arc<Servers>, keys: &[Value], scan: &Scan) -> Result<Vec<(RecordId, Record)>, StoreError> {
-    let step = if scan.lapsed_only { Step::ListLapsed } else { Step::List };
-    let ids = keys
-        .iter()
-        .filter_map(|key| if let Value::BulkString(key) = key { Key::record_id(key) } else { None });
-    let steps: Vec<_> = ids.map(|id| (id, step)).collect();
-    let replies = step::run(servers, &steps, Lane::Bulk).await?;
-    let records = steps.iter().zip(replies).filter_map(|((id, _), reply)| match reply {
-        Reply::Found(record) => Some((*id, record)),
-        _ => None,
-    });
-    Ok(records.collect())
 }

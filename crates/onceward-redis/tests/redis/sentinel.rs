@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use onceward::store::{RecordId, Reply};
 use onceward_redis::redis::{Client, RedisConnectionInfo};
 use onceward_redis::{RedisOptions, RedisStore};
@@ -48,7 +50,7 @@ async fn a_deposed_primary_is_left_while_it_still_takes_writes() {
     order(old, &["ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client|kill"]);
     let failover = ["SENTINEL", "FAILOVER", RedisSentinel::SERVICE];
     wait_until("the failover begins", || group.sentinels()[2].cli(&failover) == "OK");
-    wait_until("the replica is promoted", || new.cli(&["INFO"]).contains("role:master"));
+    wait_until("the replica is promoted", || group.primary().port() == new.port());
 
     let lands_on_the_new = async || {
         let id = new_id();
@@ -60,7 +62,7 @@ async fn a_deposed_primary_is_left_while_it_still_takes_writes() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn one_sentinel_is_enough_to_open_and_none_to_go_on() {
+async fn a_new_connection_needs_one_sentinel_and_a_working_one_needs_none() {
     let group = RedisSentinel::start();
     let [first, second, third] = group.sentinels() else { unreachable!() };
     assert_has(&refusal(&first.url()).await, &["is a sentinel"]);
@@ -73,5 +75,12 @@ async fn one_sentinel_is_enough_to_open_and_none_to_go_on() {
     let own = RedisOptions::sentinel(clients, RedisSentinel::SERVICE, RedisConnectionInfo::default());
     let store = RedisStore::open_with(own).await.unwrap();
     third.kill();
+    serves(&store).await;
+
+    // A server that has closed its connections may have restarted and been deposed, and would take writes.
+    group.nodes()[0].cli(&["CLIENT", "KILL", "TYPE", "normal"]);
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    try_one(&store, new_id(), claim()).await.unwrap_err();
+    third.restart();
     serves(&store).await;
 }

@@ -152,3 +152,16 @@ async fn a_takeover_compares_the_lease_to_the_millisecond_also_for_the_longest_r
         assert_eq!(one(&store, id, Action::TakeOver(version, running())).await, reply);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_page_keeps_near_its_limit_however_many_keys_the_server_gives() {
+    let server = Redis::start();
+    let store = open(&server.url()).await;
+    let ids: Vec<_> = (0..50).map(|_| new_id()).collect();
+    each(&store, &ids, Action::Claim(Write { lease: Duration::ZERO, ..running() })).await;
+    let scan = Scan { lapsed_only: true, limit: 3, ..Scan::default() };
+    assert_eq!(store.scan(&scan).await.unwrap().records.len(), 6);
+    assert_eq!(list(&store, scan.clone()).await.len(), ids.len());
+    store.scan(&Scan { cursor: Some(b"foreign".to_vec()), ..scan }).await.unwrap_err();
+}
