@@ -1,0 +1,6 @@
+//! The proxy, through the real binary.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod retries;
