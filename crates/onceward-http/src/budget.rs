@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
+use crate::Problem;
+
 /// Bodies up to this size may use a reserve that larger ones can't, so that uploads do not lock payments out.
 pub(crate) const SMALL_BODY: usize = 64 << 10;
 
@@ -36,6 +38,15 @@ pub(crate) struct Charge {
 impl Charge {
     pub(crate) fn new(budget: &Arc<Budget>) -> Self {
         Self { budget: budget.clone(), bytes: 0 }
+    }
+
+    /// Charges large `bytes` for as long as they live, if the budget covers them.
+    pub(crate) fn cover(budget: &Arc<Budget>, bytes: Bytes) -> Result<Bytes, Problem> {
+        if bytes.len() <= SMALL_BODY {
+            return Ok(bytes);
+        }
+        let mut charge = Self::new(budget);
+        if charge.raise_to(bytes.len()) { Ok(charge.attach(bytes)) } else { Err(Problem::over_budget()) }
     }
 
     /// Raises the charge to `bytes`, and says whether the budget covers it.
@@ -99,6 +110,10 @@ impl Buffer {
         self.joined.extend_from_slice(&std::mem::take(&mut self.only_chunk));
         self.joined.extend_from_slice(&chunk);
         self.charge.raise_to(self.joined.capacity())
+    }
+
+    pub(crate) fn as_slice(&self) -> &[u8] {
+        if self.joined.is_empty() { &self.only_chunk } else { &self.joined }
     }
 
     pub(crate) fn copy(&self) -> Bytes {

@@ -11,6 +11,7 @@ use onceward::policy::{KeySource, PolicyError, ScopeSource, Settings, Size};
 use onceward::{BoxError, Conflict, ConflictAction, Engine, Operation, Policy, Recovery};
 
 use crate::budget::Budget;
+use crate::grpc::{Methods, Protocol};
 use crate::guard::{Guard, KeyFrom, Route, ScopeFrom};
 use crate::hooks::{AuthUrlHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
 use crate::request::Fingerprinter;
@@ -44,6 +45,7 @@ struct Options {
     on_conflict: Option<ConflictHandler>,
     recipe: Option<Arc<dyn Recipe>>,
     canonicalizers: Vec<(String, Canonicalizer)>,
+    descriptors: Vec<Vec<u8>>,
 }
 
 impl LayerBuilder {
@@ -136,6 +138,14 @@ impl LayerBuilder {
         self
     }
 
+    /// Describes gRPC services by an encoded `FileDescriptorSet` that includes its imports. Their messages are then
+    /// compared by meaning, `key.field` works on them, and their streams and reads are known. Call it for each set.
+    #[cfg(feature = "grpc")]
+    pub fn descriptors(mut self, file_descriptor_set: impl AsRef<[u8]>) -> Self {
+        self.options.descriptors.push(file_descriptor_set.as_ref().into());
+        self
+    }
+
     /// Makes the calls that `scope.auth_url` asks for; the layer has no HTTP client. It is given that URL.
     pub fn auth_client<Fut>(mut self, ask: impl Fn(&str, &Parts) -> Fut + Send + Sync + 'static) -> Self
     where
@@ -183,7 +193,11 @@ impl LayerBuilder {
         }
         let fingerprinter = Fingerprinter::new(self.options.recipe, self.options.canonicalizers);
         let router = (routes.len() > 1).then_some(router);
-        Ok(IdempotencyLayer(Arc::new(Guard { routes, router, budget, fingerprinter })))
+        let methods = Methods::from_descriptors(&self.options.descriptors)?;
+        let for_each_protocol =
+            |route: &Route| Protocol::ALL.map(|protocol| Route { protocol, ..route.clone() });
+        let routes = routes.iter().map(for_each_protocol).collect();
+        Ok(IdempotencyLayer(Arc::new(Guard { routes, router, budget, fingerprinter, methods })))
     }
 
     fn make_route(&self, place: &str, policy: &Policy) -> Result<Route, PolicyError> {
@@ -201,7 +215,7 @@ impl LayerBuilder {
             operation = operation.resumable();
         }
         let settles_itself = recover.is_some() || options.resumable;
-        Ok(Route { operation, key, key_required, scope, recover, settles_itself })
+        Ok(Route { protocol: Protocol::Http, operation, key, key_required, scope, recover, settles_itself })
     }
 }
 

@@ -4,10 +4,16 @@ use std::ops::Deref;
 
 /// The attempt that a guarded request is running as: its key, its number, a key for downstream APIs, and its steps.
 ///
-/// It is among the request's extensions, and is an axum extractor. Where the key is optional, take an
-/// `Option<Attempt>`.
+/// It is among the request's extensions, and is an extractor for axum and actix-web. Where the key is optional, take
+/// an `Option<Attempt>`.
 #[derive(Clone, Debug)]
 pub struct Attempt(pub onceward::Attempt);
+
+#[cfg(any(feature = "axum", feature = "actix"))]
+impl Attempt {
+    pub(crate) const MISSING: &str = "the handler takes an Attempt, but no IdempotencyLayer guards this request; \
+                                      add the layer, or take an Option<Attempt>";
+}
 
 impl Deref for Attempt {
     type Target = onceward::Attempt;
@@ -31,9 +37,7 @@ mod in_axum {
         type Rejection = (StatusCode, &'static str);
 
         async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Self::Rejection> {
-            let missing = "the handler takes an Attempt, but no IdempotencyLayer guards this request; \
-                           add the layer, or take an Option<Attempt>";
-            request.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, missing))
+            request.extensions.get().cloned().ok_or((StatusCode::INTERNAL_SERVER_ERROR, Self::MISSING))
         }
     }
 

@@ -6,6 +6,10 @@ use http::header::{self, HeaderMap, HeaderName};
 pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// In a response, `keep`, `release` or `unknown` overrides what its status does to the key. It is not passed on.
 pub const IDEMPOTENCY_OUTCOME: HeaderName = HeaderName::from_static("idempotency-outcome");
+/// In a gRPC status from the layer, the name of its [`Code`](crate::Code).
+pub const IDEMPOTENCY_CODE: HeaderName = HeaderName::from_static("idempotency-code");
+/// In a gRPC status from the layer, `true` if the same call may be sent again, and otherwise `false`.
+pub const IDEMPOTENCY_RETRYABLE: HeaderName = HeaderName::from_static("idempotency-retryable");
 
 /// Whether a header of `headers` is about one connection only, so that it is neither stored nor forwarded.
 pub fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {

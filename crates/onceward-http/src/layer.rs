@@ -48,7 +48,9 @@ impl IdempotencyLayer {
         self.0.route_of(request).settings()
     }
 
-    /// The answer to this request for a problem of your own, in its route's dialect and statuses.
+    /// The answer to this request for a problem of your own, in its route's dialect and statuses, or as a gRPC
+    /// status. If the service inside the layer gives it, a code that says the request may have run makes the key
+    /// unknown, and any other releases it.
     pub fn answer(&self, request: &Parts, problem: Problem) -> Response<Bytes> {
         problem.render(self.0.route_of(request))
     }

@@ -19,10 +19,16 @@
 //! ```
 //!
 //! A response's status says what happens to its key. A [`Verdict`] among its extensions overrides that.
+//!
+//! With the feature `grpc` the same layer guards unary gRPC calls, in tonic's `Server::layer`. With the feature `actix`
+//! it is actix-web middleware too, for `App::wrap`.
 
+#[cfg(feature = "actix")]
+mod actix;
 mod budget;
 mod builder;
 mod extract;
+mod grpc;
 mod guard;
 pub mod headers;
 mod hooks;
@@ -33,6 +39,8 @@ mod request;
 mod response;
 mod transactional;
 
+#[cfg(feature = "actix")]
+pub use actix::{ActixIdempotency, ActixLayer};
 pub use builder::LayerBuilder;
 pub use extract::Attempt;
 pub use hooks::{Caller, Recipe, RecoveryRequest};

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
-use onceward::policy::{Dialect, OnUnknown};
-use onceward::{Doubt, Error, Refusal};
+use onceward::policy::{Dialect, OnUnknown, Size};
+use onceward::{Doubt, Error, Refusal, Verdict};
 use serde::Serialize;
 
 use crate::Code;
+use crate::grpc::{self, Protocol};
 use crate::guard::Route;
 
 /// An answer that the layer gives in place of the handler's. It is also among that response's extensions.
@@ -48,6 +49,11 @@ impl Problem {
         Self { original_status, ..Self::new(Code::ResponseNotStored, detail) }
     }
 
+    pub(crate) fn too_large(limit: usize) -> Self {
+        let detail = format!("a keyed request's body may have {} at most; nothing ran", Size(limit));
+        Self::new(Code::RequestTooLarge, detail)
+    }
+
     pub(crate) fn over_budget() -> Self {
         Self::new(
             Code::Overloaded,
@@ -79,7 +85,24 @@ impl Problem {
         })
     }
 
+    /// What it does to the key when it comes from inside the layer, whatever status it is given.
+    pub(crate) fn verdict(&self) -> Verdict {
+        match self.code {
+            Code::OutcomeUnknown | Code::ResponseNotStored | Code::RecordUnreadable => Verdict::Unknown,
+            _ => Verdict::Release,
+        }
+    }
+
     pub(crate) fn render(self, route: &Route) -> Response<Bytes> {
+        let mut response = match route.protocol {
+            Protocol::Http => self.in_dialect(route),
+            protocol => grpc::status::refusal(protocol, self.code, &self.detail, self.is_retryable(route)),
+        };
+        response.extensions_mut().insert(self);
+        response
+    }
+
+    fn in_dialect(&self, route: &Route) -> Response<Bytes> {
         let (settings, retryable) = (route.settings(), self.is_retryable(route));
         let is_mismatch = matches!(self.code, Code::RequestMismatch | Code::CallerMismatch);
         let is_stripe = settings.dialect == Dialect::Stripe;
@@ -118,7 +141,6 @@ impl Problem {
         ) {
             set(header::RETRY_AFTER, "1");
         }
-        response.extensions_mut().insert(self);
         response
     }
 }

@@ -1,6 +1,7 @@
 //! A guarded request's body: read within bounds, and handed on.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,10 +11,10 @@ use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use onceward::BoxError;
-use onceward::policy::Size;
 use tokio::time::{Instant, timeout_at};
 
 use crate::budget::{Buffer, Charge};
+use crate::grpc::{Message, Method, Progress};
 use crate::guard::{Guard, Route};
 use crate::headers::content_length;
 use crate::response::Whole;
@@ -22,6 +23,8 @@ use crate::{Code, Problem};
 /// A sender may pause this long, and after as long must have kept up [`SLOWEST_BYTES_PER_SECOND`].
 const SENDER_PATIENCE: Duration = Duration::from_secs(20);
 const SLOWEST_BYTES_PER_SECOND: usize = 8 << 10;
+/// A unary gRPC call sends its message and its end together. One that pauses this long around it is a stream.
+const UNARY_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The body that the service inside the layer gets: buffered if the request is guarded, and otherwise as it came.
 #[derive(Debug)]
@@ -75,11 +78,18 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
 
 pub(super) struct Buffered {
     pub(super) bytes: Bytes,
+    /// What is in those bytes, in a gRPC call.
+    pub(super) message: Option<Arc<Message>>,
     trailers: Option<Box<HeaderMap>>,
     charge: Charge,
 }
 
 impl Buffered {
+    /// What the application reads: the body, or a gRPC call's message.
+    pub(super) fn content(&self) -> &Bytes {
+        self.message.as_ref().map_or(&self.bytes, |message| &message.content)
+    }
+
     /// The body, and its charge for the caller to hold while the handler runs.
     pub(super) fn into_body<B>(self) -> (RequestBody<B>, Charge) {
         (RequestBody(Kind::Whole(Whole { data: self.bytes, trailers: self.trailers })), self.charge)
@@ -99,23 +109,24 @@ pub(super) async fn read<B>(
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
-    let limit = route.settings().request_limit;
-    let too_large = || {
-        let detail = format!("a keyed request's body may have {} at most; nothing ran", Size(limit));
-        Problem::new(Code::RequestTooLarge, detail)
-    };
+    let (limit, method) = (route.settings().request_limit, guard.method_of(route, head));
     let announced = body.size_hint().exact().or_else(|| content_length(&head.headers));
     if announced.is_some_and(|length| length > limit as u64) {
-        return Err(too_large());
+        return Err(Problem::too_large(limit));
     }
     let mut buffer = Buffer::new(&guard.budget, announced.map_or(limit, |length| length as usize));
     let (mut trailers, mut pace) = (None, Pace::new(route));
     while !body.is_end_stream() {
-        let Some(frame) = pace.next(body, buffer.len()).await? else { break };
+        let must_go_on =
+            method.is_some_and(Method::may_stream) && Progress::of(buffer.as_slice()) != Progress::InMessage;
+        let Some(frame) = pace.next(body, buffer.len(), must_go_on).await? else { break };
         match frame.into_data() {
-            Ok(chunk) if buffer.len() + chunk.len() > limit => return Err(too_large()),
+            Ok(chunk) if buffer.len() + chunk.len() > limit => return Err(Problem::too_large(limit)),
             Ok(chunk) => buffer.push(chunk).then_some(()).ok_or_else(Problem::over_budget)?,
             Err(frame) => trailers = frame.into_trailers().ok().map(Box::new),
+        }
+        if method.is_some() && Progress::of(buffer.as_slice()) == Progress::SecondMessage {
+            return Err(Method::second_message());
         }
     }
     // hyper shows an HTTP/2 stream that was reset without an error as a body that ended.
@@ -123,7 +134,13 @@ where
         return Err(broken("it is shorter than its Content-Length"));
     }
     let (bytes, charge) = buffer.finish();
-    Ok(Buffered { bytes, trailers, charge })
+    let message = match method {
+        Some(method) => {
+            Some(Arc::new(Box::pin(Message::open(guard, route, method, head, bytes.clone())).await?))
+        }
+        None => None,
+    };
+    Ok(Buffered { bytes, message, trailers, charge })
 }
 
 fn broken(cause: impl std::fmt::Display) -> Problem {
@@ -141,7 +158,12 @@ impl Pace {
         Self { patience: SENDER_PATIENCE.min(route.settings().timeout), first_wait: None }
     }
 
-    async fn next<B>(&mut self, body: &mut B, received: usize) -> Result<Option<Frame<Bytes>>, Problem>
+    async fn next<B>(
+        &mut self,
+        body: &mut B,
+        received: usize,
+        must_go_on: bool,
+    ) -> Result<Option<Frame<Bytes>>, Problem>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
@@ -149,8 +171,10 @@ impl Pace {
         let earned = Duration::from_secs((received / SLOWEST_BYTES_PER_SECOND) as u64);
         let deadline =
             (now + self.patience).min(*self.first_wait.get_or_insert(now) + SENDER_PATIENCE + earned);
+        let deadline = if must_go_on { deadline.min(now + UNARY_PATIENCE) } else { deadline };
         match timeout_at(deadline, body.frame()).await {
             Ok(frame) => frame.transpose().map_err(|error| broken(error.into())),
+            Err(_) if must_go_on => Err(Method::unended()),
             Err(_) => {
                 Err(Problem::new(Code::RequestTimeout, "the request's body came too slowly; nothing ran"))
             }

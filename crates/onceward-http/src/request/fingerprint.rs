@@ -8,10 +8,12 @@ use onceward::Fingerprint;
 use onceward::fingerprint::{Hasher, Selection};
 use onceward::policy::{BodyStrategy, FingerprintSettings};
 
+use super::body::Buffered;
 use super::form::{Fields, for_each_part};
 use super::{Media, media, off_thread};
 use crate::Recipe;
 use crate::budget::SMALL_BODY;
+use crate::grpc::Message;
 use crate::guard::{Route, whole_uri};
 use crate::hooks::Canonicalizer;
 
@@ -27,6 +29,7 @@ const FILE_NAME: u8 = b'l';
 const DISPOSITION: u8 = b'd';
 const PART_TYPE: u8 = b't';
 const CUSTOM: u8 = b'C';
+const ENCODING: u8 = b'e';
 
 #[derive(Clone)]
 pub(crate) struct Fingerprinter {
@@ -39,16 +42,26 @@ impl Fingerprinter {
         Self { recipe, canonicalizers: canonicalizers.into() }
     }
 
-    pub(super) async fn fingerprint(&self, route: &Route, head: &Parts, body: &Bytes) -> Fingerprint {
+    pub(super) async fn fingerprint(&self, route: &Route, head: &Parts, body: &Buffered) -> Fingerprint {
+        let (body, message) = (body.content(), &body.message);
         if body.len() <= SMALL_BODY {
-            return self.compute(&route.settings().fingerprint, head, body);
+            return self.compute(&route.settings().fingerprint, head, body, message.as_deref());
         }
-        let (this, operation, head, body) =
-            (self.clone(), route.operation.clone(), Box::new(head.clone()), body.clone());
-        Box::pin(off_thread(move || this.compute(&operation.settings().fingerprint, &head, &body))).await
+        let (this, operation, head, body, message) =
+            (self.clone(), route.operation.clone(), Box::new(head.clone()), body.clone(), message.clone());
+        Box::pin(off_thread(move || {
+            this.compute(&operation.settings().fingerprint, &head, &body, message.as_deref())
+        }))
+        .await
     }
 
-    fn compute(&self, settings: &FingerprintSettings, head: &Parts, body: &Bytes) -> Fingerprint {
+    fn compute(
+        &self,
+        settings: &FingerprintSettings,
+        head: &Parts,
+        body: &Bytes,
+        message: Option<&Message>,
+    ) -> Fingerprint {
         if let Some(recipe) = self.recipe.as_ref().filter(|_| settings.enabled) {
             return recipe.fingerprint(head, body);
         }
@@ -62,8 +75,15 @@ impl Fingerprinter {
         if let Some(query) = uri.query() {
             add_fields(&mut hasher, QUERY_NAME, query.as_bytes(), &Selection::default());
         }
+        if let Some(encoding) = message.and_then(|message| message.packed_with.as_ref()) {
+            hasher.part(ENCODING, encoding);
+        }
+        let spelling = message.and_then(|message| message.json.as_ref());
         match settings.body {
+            BodyStrategy::Canonical if let Some(json) = spelling => hasher.json(json, &settings.selection),
             _ if body.is_empty() => {}
+            // In a binary message, the bytes of white space are data.
+            BodyStrategy::Normalized if message.is_some() => hasher.raw(body),
             BodyStrategy::Raw => hasher.raw(body),
             BodyStrategy::Normalized => hasher.normalized(body),
             BodyStrategy::Canonical => self.add_canonical(&mut hasher, head, body, &settings.selection),

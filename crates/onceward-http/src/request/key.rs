@@ -2,13 +2,16 @@
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName};
-use jiter::{Jiter, JiterError, Peek};
+use http::{HeaderMap, HeaderName, header};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
 
+use super::body::Buffered;
 use super::form::{Fields, for_each_part};
 use super::{Media, off_thread};
 use crate::budget::SMALL_BODY;
+use crate::grpc::Protocol;
 use crate::guard::{KeyFrom, Route};
+use crate::headers::list;
 use crate::{Code, Problem};
 
 const LONGEST_KEY: usize = 255;
@@ -19,6 +22,12 @@ struct Stated(Result<Option<String>, &'static str>);
 impl Stated {
     fn new() -> Self {
         Self(Ok(None))
+    }
+
+    fn once(key: Option<&[u8]>) -> Self {
+        let mut stated = Self::new();
+        key.inspect(|key| stated.add(key));
+        stated
     }
 
     fn add(&mut self, key: &[u8]) {
@@ -41,21 +50,26 @@ impl Stated {
 pub(super) async fn find(
     route: &Route,
     head: &Parts,
-    body: Option<&Bytes>,
+    body: Option<&Buffered>,
 ) -> Result<Option<String>, Problem> {
     let stated = match (&route.key, body) {
         (KeyFrom::Header(name), _) => in_header(&head.headers, name),
-        (KeyFrom::Field(path), Some(body)) if body.len() > SMALL_BODY => {
+        (KeyFrom::Field(_), Some(Buffered { message: Some(message), .. })) => match &message.key {
+            Some(Err(problem)) => Stated(Err(problem)),
+            key => Stated::once(key.as_ref().and_then(|key| key.as_deref().ok())),
+        },
+        (KeyFrom::Field(_), Some(_)) if is_compressed(&head.headers) => {
+            return Err(unsearchable("it has a Content-Encoding"));
+        }
+        (KeyFrom::Field(path), Some(Buffered { bytes: body, .. })) if body.len() > SMALL_BODY => {
             let (media, body, path) = (Media::of(&head.headers), body.clone(), path.clone());
-            Box::pin(off_thread(move || in_body(&media, &body, &path))).await
+            Box::pin(off_thread(move || in_body(&media, &body, &path))).await?
         }
-        (KeyFrom::Field(path), Some(body)) => in_body(&Media::of(&head.headers), body, path),
-        (KeyFrom::Hook(hook), Some(body)) => {
-            let mut stated = Stated::new();
-            hook(head, body).inspect(|key| stated.add(key.as_bytes()));
-            stated
+        (KeyFrom::Field(path), Some(body)) => in_body(&Media::of(&head.headers), &body.bytes, path)?,
+        (KeyFrom::Hook(hook), body) => {
+            Stated::once(hook(head, body.map_or(&[], |body| body.content())).as_deref().map(str::as_bytes))
         }
-        (_, None) => Stated::new(),
+        (KeyFrom::Field(_), None) => Stated::new(),
     };
     let invalid = |problem| {
         let detail = format!(
@@ -72,6 +86,7 @@ pub(super) fn missing(route: &Route) -> Problem {
     let place = match (&route.key, &route.settings().key_source) {
         (KeyFrom::Hook(_), _) => String::new(),
         (_, onceward::policy::KeySource::Header(name)) => format!(" in the header {name}"),
+        (KeyFrom::Field(path), _) if route.protocol != Protocol::Http => format!(" in the field {path}"),
         (_, onceward::policy::KeySource::Field(path)) => {
             format!(" in the field {path} of a JSON or form body")
         }
@@ -79,6 +94,16 @@ pub(super) fn missing(route: &Route) -> Problem {
     let detail =
         format!("this request needs an idempotency key{place}; send a new UUID, and the same one in retries");
     Problem::new(Code::KeyMissing, detail)
+}
+
+fn is_compressed(headers: &HeaderMap) -> bool {
+    list(headers, &header::CONTENT_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"identity"))
+}
+
+/// The application may be able to read such a body, and must not get it unguarded if it has a key.
+fn unsearchable(cause: &str) -> Problem {
+    let detail = format!("the body can't be searched for its idempotency key, since {cause}; nothing ran");
+    Problem::new(Code::BodyInvalid, detail)
 }
 
 fn in_header(headers: &HeaderMap, name: &HeaderName) -> Stated {
@@ -110,13 +135,17 @@ fn unquote(mut rest: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-fn in_body(media: &Media, body: &Bytes, path: &str) -> Stated {
+fn in_body(media: &Media, body: &Bytes, path: &str) -> Result<Stated, Problem> {
     let mut stated = Stated::new();
     match media {
         // A key that stands before a flaw counts: the application's parser may be more lenient than this one.
         Media::Json => {
             let json = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
-            let _ = in_json(&mut Jiter::new(json).with_allow_inf_nan(), Some(path), &mut stated);
+            let flaw = in_json(&mut Jiter::new(json).with_allow_inf_nan(), Some(path), &mut stated).err();
+            let too_deep = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
+            if stated.0 == Ok(None) && flaw.is_some_and(|flaw| flaw.error_type == too_deep) {
+                return Err(unsearchable("it nests too deeply"));
+            }
         }
         Media::Form => {
             let fields = Fields::parse(body);
@@ -134,7 +163,7 @@ fn in_body(media: &Media, body: &Bytes, path: &str) -> Stated {
         }
         Media::Other => {}
     }
-    stated
+    Ok(stated)
 }
 
 /// Reads one value. `path` leads from it to the key, and is `None` at the key itself.

@@ -9,6 +9,7 @@ use onceward::{BoxError, Error, Fingerprint, Recovery, Refusal, Unsettled};
 
 use super::body::Buffered;
 use crate::budget::Charge;
+use crate::grpc::{self, Protocol};
 use crate::guard::{Guard, Route, whole_uri};
 use crate::response::{replay, stored_within};
 use crate::{Attempt, Problem, RecoveryRequest, RequestBody, ResponseBody};
@@ -65,8 +66,14 @@ impl<'a> Keyed<'a> {
     }
 
     pub(crate) fn replay<B>(&self, stored: &Stored) -> Response<ResponseBody<B>> {
-        replay(stored, &self.guard.budget)
-            .unwrap_or_else(|problem| problem.render(self.route).map(ResponseBody::whole))
+        let readable = replay(stored, &self.guard.budget).and_then(|mut response| {
+            if self.route.protocol == Protocol::Grpc {
+                let limit = self.route.settings().response_limit;
+                grpc::make_readable(&mut response, &self.head.headers, limit, &self.guard.budget)?;
+            }
+            Ok(response.map(ResponseBody::from))
+        });
+        readable.unwrap_or_else(|problem| problem.render(self.route).map(ResponseBody::whole))
     }
 
     pub(crate) fn refusal(&self, error: Error) -> Response<Bytes> {

@@ -33,7 +33,7 @@ impl Media {
 }
 
 /// The media type without its parameters.
-pub(super) fn essence(headers: &HeaderMap) -> &[u8] {
+pub(crate) fn essence(headers: &HeaderMap) -> &[u8] {
     let value = headers.get(header::CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
     value.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii()
 }

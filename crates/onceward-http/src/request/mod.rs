@@ -19,7 +19,7 @@ pub use self::body::RequestBody;
 use self::body::{Buffered, read};
 pub(crate) use self::fingerprint::Fingerprinter;
 pub(crate) use self::keyed::Keyed;
-pub(crate) use self::media::Media;
+pub(crate) use self::media::{Media, essence};
 use crate::guard::{Guard, KeyFrom, Route};
 use crate::{Attempt, Code, Problem};
 
@@ -45,10 +45,15 @@ where
             "two idempotency layers wrap this route, so nothing ran; remove one",
         ));
     }
-    let key_is_in_body = match &route.key {
-        KeyFrom::Header(_) => false,
-        KeyFrom::Field(_) => Media::of(&head.headers).has_fields(),
-        KeyFrom::Hook(_) => true,
+    let method = guard.method_of(route, &head);
+    let key_is_in_body = match (method, &route.key) {
+        (Some(method), _) => match method.has_key_in_message(route, &head) {
+            Ok(in_message) => in_message,
+            Err(problem) => return refuse(problem),
+        },
+        (None, KeyFrom::Header(_)) => false,
+        (None, KeyFrom::Field(_)) => Media::of(&head.headers).has_fields(),
+        (None, KeyFrom::Hook(_)) => true,
     };
     let mut buffered = None;
     if key_is_in_body {
@@ -57,15 +62,20 @@ where
             Err(problem) => return refuse(problem),
         }
     }
-    let key = match key::find(route, &head, buffered.as_ref().map(|body: &Buffered| &body.bytes)).await {
+    let key = match key::find(route, &head, buffered.as_ref()).await {
         Ok(Some(key)) => key,
-        Ok(None) if route.key_required => return refuse(key::missing(route)),
+        Ok(None) if method.map_or(route.key_required, |method| method.requires_key(route)) => {
+            return refuse(key::missing(route));
+        }
         Ok(None) => {
             let body = buffered.map_or(RequestBody::streamed(body), Buffered::into_charged_body);
             return Intake::Keyless(Request::from_parts(head, body));
         }
         Err(problem) => return refuse(problem),
     };
+    if let Some(Err(problem)) = method.map(|method| method.admit_key(route)) {
+        return refuse(problem);
+    }
     let scope = match caller::scope(route, &head).await {
         Ok(scope) => scope,
         Err(response) => return Intake::Refused(*response),
@@ -77,16 +87,16 @@ where
             Err(problem) => return refuse(problem),
         },
     };
-    if body.bytes.is_empty() && route.settings().fingerprint.empty_body == EmptyBody::Reject {
+    if body.content().is_empty() && route.settings().fingerprint.empty_body == EmptyBody::Reject {
         return refuse(Problem::new(Code::BodyEmpty, "this request needs a body; nothing ran"));
     }
     let credentials = if scope.is_none() { caller::credentials(route, &head.headers) } else { Vec::new() };
-    let fingerprint = guard.fingerprinter.fingerprint(route, &head, &body.bytes).await;
+    let fingerprint = guard.fingerprinter.fingerprint(route, &head, &body).await;
     Intake::Keyed(Keyed::new(guard, route, head, body, key, (scope, credentials), fingerprint))
 }
 
 /// Runs work on a large body off the runtime's threads. Few run at once, since each takes memory beside the body.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     static TURNS: std::sync::LazyLock<tokio::sync::Semaphore> = std::sync::LazyLock::new(|| {
         tokio::sync::Semaphore::new(
             std::thread::available_parallelism().map_or(1, |cores| cores.get().div_ceil(2)),

@@ -9,6 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use onceward::BoxError;
 
 use super::stream::Outlet;
+use crate::headers::IDEMPOTENCY_OUTCOME;
 
 /// The body of a response from the layer: the handler's, a replay's or the layer's own.
 #[derive(Debug)]
@@ -78,7 +79,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         match &mut self.get_mut().0 {
-            Kind::PassedOn(body) => Pin::new(body).poll_frame(context).map_err(Into::into),
+            Kind::PassedOn(body) => {
+                Pin::new(body).poll_frame(context).map_err(Into::into).map_ok(|mut frame| {
+                    frame.trailers_mut().map(|trailers| trailers.remove(IDEMPOTENCY_OUTCOME));
+                    frame
+                })
+            }
             Kind::Whole(whole) => Poll::Ready(whole.next_frame().map(Ok)),
             Kind::Streamed(outlet) => outlet.poll_frame(context),
         }

@@ -10,7 +10,7 @@ use onceward::{BoxError, Operation, Verdict};
 
 use super::Whole;
 use super::stored::{StoredHead, omitted};
-use super::verdict::{Judgement, judge};
+use super::verdict::Judgement;
 use crate::budget::{Buffer, Charge};
 use crate::guard::{Guard, Route};
 use crate::headers::content_length;
@@ -38,20 +38,21 @@ pub(crate) enum Piece {
 
 impl Recording {
     pub(crate) fn start(guard: &Guard, route: &Route, head: &mut Parts, body: &impl Body) -> Self {
-        let (judgement, status) = (judge(head, route.settings()), head.status);
+        let (judgement, status) = (Judgement::of(head, route), head.status);
         let length = match status {
             StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Some(0),
+            _ if judgement.head_is_all => Some(0),
             _ => body.size_hint().exact().or_else(|| content_length(&head.headers)),
         };
         let ceiling = length.and_then(|length| usize::try_from(length).ok());
-        let head = (judgement.whole == Verdict::Keep)
+        let head = (judgement.whole() == Verdict::Keep)
             .then(|| StoredHead::new(status, &head.headers, ceiling.unwrap_or(0)));
         let buffer = Some(Buffer::new(&guard.budget, ceiling.unwrap_or(usize::MAX)));
         Self { judgement, status, head, length, received: 0, buffer, trailers: None }
     }
 
     pub(crate) fn may_be_kept(&self) -> bool {
-        self.judgement.whole == Verdict::Keep
+        self.judgement.whole() == Verdict::Keep
     }
 
     /// The next piece. Data must then be given to [`push`](Self::push). Cancelling it loses nothing.
@@ -101,10 +102,11 @@ impl Recording {
 
     /// The ending of a response that came whole, its buffered body, and that body's charge.
     pub(crate) fn finish(mut self, operation: &Operation) -> (Ending, Whole, Option<Charge>) {
+        self.judgement.conclude(self.trailers.as_deref_mut(), self.received > 0);
         let is_stored = self.will_be_stored(operation);
         let (data, charge) = self.buffer.take().map(Buffer::finish).unzip();
         let (data, trailers) = (data.unwrap_or_default(), self.trailers);
-        let ending = match (self.judgement.whole, self.head) {
+        let ending = match (self.judgement.whole(), self.head) {
             (Verdict::Keep, Some(head)) if is_stored => Ending::Keep(head.finish(trailers.as_deref(), &data)),
             (Verdict::Keep, _) => Ending::Keep(omitted(self.status)),
             (verdict, _) => unkept(verdict),
@@ -113,7 +115,7 @@ impl Recording {
     }
 
     pub(super) fn broken(&self) -> Ending {
-        unkept(self.judgement.broken)
+        unkept(self.judgement.broken())
     }
 }
 

@@ -10,9 +10,10 @@ use onceward::raw::Stored;
 use onceward::{Doubt, Error, Operation};
 use serde_bytes::Bytes as ByteSlice;
 
-use super::{ResponseBody, Whole};
+use super::Whole;
 use crate::Problem;
 use crate::budget::{Budget, Charge, SMALL_BODY};
+use crate::grpc::{self, Protocol};
 use crate::headers::{IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, is_hop_by_hop};
 
 const FORMAT: u8 = 1;
@@ -20,13 +21,17 @@ const FORMAT: u8 = 1;
 type Fields<'a> = smallvec::SmallVec<[(&'a ByteSlice, &'a ByteSlice); 8]>;
 
 /// The record of this response, for settling an unknown key with
-/// [`Admin::resolve`](onceward::admin::Admin::resolve).
+/// [`Admin::resolve`](onceward::admin::Admin::resolve). A gRPC reply has its content type, and its framed message as
+/// the body.
 pub fn stored_response(response: &Response<Bytes>) -> Stored {
     let mut headers = response.headers().clone();
     // It was not measured by a server, and a wrong one would break each replay.
     headers.remove(http::header::CONTENT_LENGTH);
     headers.remove(IDEMPOTENCY_OUTCOME);
-    StoredHead::new(response.status(), &headers, response.body().len()).finish(None, response.body())
+    let trailers =
+        (Protocol::of(&headers) == Protocol::Grpc).then(|| grpc::status::split_off_trailers(&mut headers));
+    StoredHead::new(response.status(), &headers, response.body().len())
+        .finish(trailers.as_ref(), response.body())
 }
 
 pub(crate) fn stored_within(operation: &Operation, response: &Response<Bytes>) -> Stored {
@@ -87,22 +92,17 @@ fn storable(headers: &HeaderMap) -> Fields<'_> {
     kept.map(|(name, value)| (ByteSlice::new(name.as_ref()), ByteSlice::new(value.as_bytes()))).collect()
 }
 
-pub(crate) fn replay<B>(stored: &Stored, budget: &Arc<Budget>) -> Result<Response<ResponseBody<B>>, Problem> {
-    let mut bytes = stored.bytes().clone();
+pub(crate) fn replay(stored: &Stored, budget: &Arc<Budget>) -> Result<Response<Whole>, Problem> {
     if let Stored::Omitted(note) = stored {
         return Err(Problem::not_stored(note.first_chunk().copied().map(u16::from_be_bytes)));
     }
-    if bytes.len() > SMALL_BODY {
-        let mut charge = Charge::new(budget);
-        charge.raise_to(bytes.len()).then_some(()).ok_or_else(Problem::over_budget)?;
-        bytes = charge.attach(bytes);
-    }
+    let bytes = Charge::cover(budget, stored.bytes().clone())?;
     let unreadable = || {
         Error::MayHaveRun(Doubt::Unreadable(
             "its result is not an HTTP response that this version knows".into(),
         ))
     };
-    Ok(decode(&bytes).ok_or_else(unreadable)?.map(ResponseBody::from))
+    Ok(decode(&bytes).ok_or_else(unreadable)?)
 }
 
 fn decode(stored: &Bytes) -> Option<Response<Whole>> {

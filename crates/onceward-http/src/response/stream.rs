@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
@@ -15,6 +16,8 @@ use crate::budget::{Charge, SMALL_BODY};
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
 const CHUNK_OVERHEAD: usize = 64;
+/// How long a body that trickles on, such as events with a heartbeat, is recorded after its client has left.
+const LONGEST_WITHOUT_CLIENT: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 enum Message {
@@ -64,23 +67,25 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
     pub(crate) async fn run(mut self) {
         let patience = self.operation.settings().timeout;
         let mut unsent = self.recording.so_far();
-        // Set once neither the client nor the record needs the data, to bound a body that never ends.
-        let mut pointless_since = None;
+        let mut give_up_at: Option<Instant> = None;
         let outcome = loop {
             if !self.recording.looks_complete() {
                 self.client.send(std::mem::take(&mut unsent), patience).await;
             }
-            if !self.recording.will_be_stored(&self.operation) {
+            let is_needed = self.recording.will_be_stored(&self.operation);
+            if !is_needed {
                 self.recording.stop_buffering();
-                if self.client.is_gone() {
-                    pointless_since.get_or_insert_with(Instant::now);
-                }
+            }
+            if self.client.is_gone() {
+                let at =
+                    Instant::now() + if is_needed { patience.max(LONGEST_WITHOUT_CLIENT) } else { patience };
+                give_up_at = Some(give_up_at.map_or(at, |earlier| earlier.min(at)));
             }
             let piece = match self.ahead.take() {
                 Some(piece) => piece,
                 None => tokio::select! {
                     biased;
-                    () = self.client.long_gone(patience, pointless_since) => {
+                    () = self.client.long_gone(patience, give_up_at) => {
                         Piece::Broken("the client has left, and the body did not end in time".into())
                     }
                     piece = self.recording.next(&mut self.body) => piece,
@@ -124,10 +129,10 @@ impl Client {
         self.queue.as_ref().is_none_or(mpsc::UnboundedSender::is_closed)
     }
 
-    /// Ends `patience` after the later of now and the client's leaving, or after `pointless_since`.
-    async fn long_gone(&self, patience: std::time::Duration, pointless_since: Option<Instant>) {
-        if let Some(since) = pointless_since {
-            return sleep_until(since + patience).await;
+    /// Ends `patience` after the later of now and the client's leaving, or at `give_up_at` if that is sooner.
+    async fn long_gone(&self, patience: Duration, give_up_at: Option<Instant>) {
+        if let Some(at) = give_up_at {
+            return sleep_until(at.min(Instant::now() + patience)).await;
         }
         if let Some(queue) = &self.queue {
             queue.closed().await;
@@ -136,7 +141,7 @@ impl Client {
     }
 
     /// Queues data when there is room. A client that makes none in time is cut off.
-    async fn send(&mut self, data: Bytes, patience: std::time::Duration) {
+    async fn send(&mut self, data: Bytes, patience: Duration) {
         if data.is_empty() || self.is_gone() {
             return;
         }

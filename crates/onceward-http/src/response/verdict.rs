@@ -1,35 +1,93 @@
 //! What a response does to its key.
 
 use http::response::Parts;
+use http::{HeaderMap, StatusCode};
 use onceward::Verdict;
-use onceward::policy::Settings;
 
+use crate::Problem;
+use crate::grpc::{self, Protocol};
+use crate::guard::Route;
 use crate::headers::{IDEMPOTENCY_OUTCOME, list};
 
 #[derive(Clone, Copy)]
 pub(super) struct Judgement {
-    /// If the body comes whole.
-    pub(super) whole: Verdict,
-    /// If it breaks.
-    pub(super) broken: Verdict,
+    /// `None` while a gRPC status is still to come.
+    by_status: Option<Verdict>,
+    declared: Option<Declared>,
+    /// An HTTP error to a gRPC call is not a reply that could be replayed.
+    is_replayable: bool,
+    /// A trailers-only gRPC reply.
+    pub(super) head_is_all: bool,
 }
 
-/// Judges a response by its head, and takes out the header that is meant for the layer alone.
-pub(super) fn judge(head: &mut Parts, settings: &Settings) -> Judgement {
-    let by_status = settings.status_table.verdict(head.status.as_u16());
-    let by_header = list(&head.headers, &IDEMPOTENCY_OUTCOME).map(parse).reduce(|a, b| a.filter(|_| a == b));
-    head.headers.remove(IDEMPOTENCY_OUTCOME);
-    let declared = head.extensions.get::<Verdict>().copied().or_else(|| {
-        Some(by_header?.unwrap_or_else(|| {
-            // The application wanted something other than the status says, so a failure is not taken at its word.
-            tracing::error!("Idempotency-Outcome must be one of keep, release and unknown");
-            if by_status == Verdict::Keep { Verdict::Keep } else { Verdict::Unknown }
-        }))
-    });
-    Judgement {
-        whole: declared.unwrap_or(by_status),
-        broken: if declared == Some(Verdict::Release) { Verdict::Release } else { Verdict::Unknown },
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Declared {
+    As(Verdict),
+    Garbled,
+}
+
+impl Judgement {
+    /// Judges a response by its head, and takes out the header that is meant for the layer alone.
+    pub(super) fn of(head: &mut Parts, route: &Route) -> Self {
+        let by_table = route.settings().status_table.verdict(head.status.as_u16());
+        let by_header = take_declared(&mut head.headers);
+        let by_extension = (head.extensions.get::<Verdict>().copied())
+            .or_else(|| head.extensions.get::<Problem>().map(Problem::verdict));
+        let declared = by_extension.map(Declared::As).or(by_header);
+        let plain = Self { by_status: Some(by_table), declared, is_replayable: true, head_is_all: false };
+        if route.protocol == Protocol::Http {
+            return plain;
+        }
+        match grpc::status::verdict(&head.headers) {
+            _ if head.status != StatusCode::OK => Self { is_replayable: false, ..plain },
+            None if route.protocol == Protocol::GrpcWeb => plain,
+            by_status => Self { by_status, head_is_all: by_status.is_some(), ..plain },
+        }
     }
+
+    /// Takes in the end of a body that came whole.
+    pub(super) fn conclude(&mut self, mut trailers: Option<&mut HeaderMap>, had_data: bool) {
+        self.declared = trailers.as_deref_mut().and_then(take_declared).or(self.declared);
+        if self.by_status.is_some() {
+            return;
+        }
+        let by_status = trailers.and_then(|trailers| grpc::status::verdict(trailers));
+        self.is_replayable = by_status.is_some();
+        self.by_status = Some(match by_status {
+            // A stream that fails after some replies has done part of its work.
+            Some(Verdict::Release) if had_data => Verdict::Unknown,
+            by_status => by_status.unwrap_or(Verdict::Unknown),
+        });
+    }
+
+    /// If the body comes whole, as far as is known.
+    pub(super) fn whole(&self) -> Verdict {
+        let verdict = match (self.declared, self.by_status.unwrap_or(Verdict::Keep)) {
+            (Some(Declared::As(verdict)), _) => verdict,
+            // The application wanted something other than the status says, so a failure is not taken at its word.
+            (Some(Declared::Garbled), Verdict::Release) => Verdict::Unknown,
+            (_, by_status) => by_status,
+        };
+        if verdict == Verdict::Keep && !self.is_replayable { Verdict::Unknown } else { verdict }
+    }
+
+    /// If it breaks.
+    pub(super) fn broken(&self) -> Verdict {
+        if self.declared == Some(Declared::As(Verdict::Release)) {
+            Verdict::Release
+        } else {
+            Verdict::Unknown
+        }
+    }
+}
+
+fn take_declared(fields: &mut HeaderMap) -> Option<Declared> {
+    let declared = list(fields, &IDEMPOTENCY_OUTCOME).map(parse).reduce(|a, b| a.filter(|_| a == b));
+    fields.remove(IDEMPOTENCY_OUTCOME);
+    Some(declared?.map(Declared::As).unwrap_or_else(|| {
+        tracing::error!("Idempotency-Outcome must be one of keep, release and unknown");
+        Declared::Garbled
+    }))
 }
 
 fn parse(word: &[u8]) -> Option<Verdict> {

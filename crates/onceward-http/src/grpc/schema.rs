@@ -1,0 +1,87 @@
+//! Reading messages by their descriptors.
+
+#[path = "spelling.rs"]
+mod spelling;
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use prost_reflect::prost_types::method_options::IdempotencyLevel;
+use prost_reflect::{
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, MethodDescriptor, Value,
+};
+
+use super::Method;
+use super::message::Reading;
+use super::method::Shape;
+
+/// The type of a method's request.
+#[derive(Clone)]
+pub(super) struct Schema(MessageDescriptor);
+
+pub(super) fn methods(sets: &[Vec<u8>]) -> Result<HashMap<String, Method>, String> {
+    let remedy = "make the set with `protoc --include_imports --descriptor_set_out`";
+    let mut methods = HashMap::new();
+    for set in sets {
+        let pool = DescriptorPool::decode(&set[..]).map_err(|error| format!("{error}; {remedy}"))?;
+        if pool.services().len() == 0 {
+            return Err(format!("the set has no service; {remedy}"));
+        }
+        for service in pool.services() {
+            methods.extend(service.methods().map(|method| {
+                let name = format!("{}/{}", service.full_name(), method.name());
+                (name, Method { shape: shape_of(&method), input: Some(Schema(method.input())) })
+            }));
+        }
+    }
+    Ok(methods)
+}
+
+fn shape_of(method: &MethodDescriptor) -> Shape {
+    match method.method_descriptor_proto().options.as_ref().map(|options| options.idempotency_level()) {
+        Some(IdempotencyLevel::NoSideEffects) => Shape::Read,
+        _ if method.is_client_streaming() => Shape::StreamsRequests,
+        _ if method.is_server_streaming() => Shape::StreamsReplies,
+        Some(IdempotencyLevel::Idempotent) => Shape::Repeatable,
+        _ => Shape::Unary,
+    }
+}
+
+impl Schema {
+    pub(super) fn has_field(&self, path: &str) -> bool {
+        self.fields_along(path).is_some()
+    }
+
+    pub(super) fn read(&self, message: Bytes, key_path: Option<&str>) -> Result<Reading, String> {
+        // prost bounds the nesting.
+        let message = DynamicMessage::decode(self.0.clone(), message).map_err(|error| error.to_string())?;
+        let fields = key_path.and_then(|path| self.fields_along(path)).unwrap_or_default();
+        Ok(Reading { key: key_in(&message, &fields), json: spelling::json(&message) })
+    }
+
+    fn fields_along(&self, path: &str) -> Option<Vec<FieldDescriptor>> {
+        let mut kind = Kind::Message(self.0.clone());
+        let step = |name| {
+            let message = kind.as_message()?;
+            let field = message.get_field_by_name(name).or_else(|| message.get_field_by_json_name(name))?;
+            kind = field.kind();
+            Some(field)
+        };
+        path.split('.').map(step).collect()
+    }
+}
+
+/// A field that is not set holds no key. In proto3 that is also an empty string or a zero.
+fn key_in(message: &DynamicMessage, path: &[FieldDescriptor]) -> Option<Result<Vec<u8>, &'static str>> {
+    let (field, rest) = path.split_first().filter(|(field, _)| message.has_field(field))?;
+    Some(match &*message.get_field(field) {
+        Value::Message(inner) if !rest.is_empty() => return key_in(inner, rest),
+        Value::String(text) => Ok(text.clone().into()),
+        Value::Bytes(bytes) => Ok(hex::encode(bytes).into()),
+        Value::I32(number) => Ok(number.to_string().into()),
+        Value::I64(number) => Ok(number.to_string().into()),
+        Value::U32(number) => Ok(number.to_string().into()),
+        Value::U64(number) => Ok(number.to_string().into()),
+        _ => Err("is not a string, bytes or an integer"),
+    })
+}

@@ -1,0 +1,77 @@
+//! gRPC statuses: what a handler's does to its key, and the layer's own.
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, header};
+use onceward::Verdict;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use super::Protocol;
+use crate::Code;
+use crate::headers::{IDEMPOTENCY_CODE, IDEMPOTENCY_RETRYABLE};
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
+const GRPC_MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+
+const OK: u8 = 0;
+const CANCELLED: u8 = 1;
+const UNKNOWN: u8 = 2;
+const INVALID_ARGUMENT: u8 = 3;
+const DEADLINE_EXCEEDED: u8 = 4;
+const RESOURCE_EXHAUSTED: u8 = 8;
+const FAILED_PRECONDITION: u8 = 9;
+const ABORTED: u8 = 10;
+const INTERNAL: u8 = 13;
+const UNAVAILABLE: u8 = 14;
+const UNAUTHENTICATED: u8 = 16;
+
+/// What the status among these fields does to the key, if there is one.
+pub(crate) fn verdict(fields: &HeaderMap) -> Option<Verdict> {
+    Some(match fields.get(GRPC_STATUS)?.to_str().ok().and_then(|text| text.trim().parse().ok()) {
+        Some(OK) => Verdict::Keep,
+        Some(CANCELLED | DEADLINE_EXCEEDED) | None => Verdict::Unknown,
+        Some(_) => Verdict::Release,
+    })
+}
+
+/// One of the layer's own answers, as a trailers-only reply.
+pub(crate) fn refusal(protocol: Protocol, code: Code, detail: &str, retryable: bool) -> Response<Bytes> {
+    let status = match code {
+        Code::KeyMissing
+        | Code::KeyInvalid
+        | Code::BodyEmpty
+        | Code::BodyInvalid
+        | Code::RequestMismatch
+        | Code::CallerMismatch => INVALID_ARGUMENT,
+        Code::InProgress
+        | Code::RequestTimeout
+        | Code::UpstreamUnreachable
+        | Code::StoreUnavailable
+        | Code::AuthUnavailable
+        | Code::Overloaded => UNAVAILABLE,
+        Code::ScopeMissing => UNAUTHENTICATED,
+        Code::RequestTooLarge => RESOURCE_EXHAUSTED,
+        Code::ResponseNotStored => FAILED_PRECONDITION,
+        Code::OutcomeUnknown => UNKNOWN,
+        Code::RolledBack => ABORTED,
+        _ => INTERNAL,
+    };
+    let media = if protocol == Protocol::GrpcWeb { "application/grpc-web+proto" } else { "application/grpc" };
+    let mut response = Response::new(Bytes::new());
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media));
+    headers.insert(GRPC_STATUS, u16::from(status).into());
+    if let Ok(message) = utf8_percent_encode(detail, ESCAPED).to_string().try_into() {
+        headers.insert(GRPC_MESSAGE, message);
+    }
+    headers.insert(IDEMPOTENCY_CODE, HeaderValue::from_static(code.name()));
+    headers.insert(IDEMPOTENCY_RETRYABLE, HeaderValue::from_static(if retryable { "true" } else { "false" }));
+    response
+}
+
+/// The trailers of a reply that was written as headers and a body. Its status is OK unless the headers have one.
+pub(crate) fn split_off_trailers(headers: &mut HeaderMap) -> HeaderMap {
+    let status = headers.remove(GRPC_STATUS).unwrap_or_else(|| u16::from(OK).into());
+    let message = headers.remove(GRPC_MESSAGE).map(|message| (GRPC_MESSAGE, message));
+    [(GRPC_STATUS, status)].into_iter().chain(message).collect()
+}

@@ -1,0 +1,12 @@
+//! gRPC through tonic.
+
+mod messages;
+mod outcomes;
+pub(crate) mod server;
+mod streams;
+
+const KEY: (&str, &str) = ("idempotency-key", "k");
+
+fn refused(status: tonic::Code, code: &str, retryable: bool) -> (tonic::Code, String, bool) {
+    (status, code.into(), retryable)
+}

@@ -1,0 +1,4 @@
+//! The layer over real loopback sockets: in axum, actix-web, hyper and tonic.
+
+mod grpc;
+mod support;
