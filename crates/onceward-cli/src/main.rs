@@ -1,22 +1,29 @@
 //! The `onceward` command.
 
+mod commands;
 mod config;
 mod logging;
 mod proxy;
 mod setup;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
+use crate::commands::{Common, Output, check, keys, migrate, sweep};
 use crate::config::ProxyFlags;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no such key, 4 refused, \
+                          5 the key has several records";
+
 /// Makes retries safe: a request with an idempotency key runs once, and every retry gets the first answer.
 #[derive(Parser)]
-#[command(name = "onceward", version)]
+#[command(name = "onceward", version, after_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -26,6 +33,17 @@ struct Cli {
 enum Command {
     /// Run the proxy in front of an API
     Proxy(ProxyFlags),
+    /// Find keys, and settle those whose outcome is unknown
+    #[command(subcommand)]
+    Keys(keys::Keys),
+    /// Validate the config, show each route's settings, and test the store, the cache and the upstream
+    Check(check::Check),
+    /// Make or upgrade the store's schema
+    Migrate(migrate::Migrate),
+    /// Delete the expired records of all namespaces now
+    Sweep(Common),
+    /// Print a shell's completion script
+    Completions { shell: Shell },
 }
 
 fn main() -> ExitCode {
@@ -39,8 +57,8 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            let _ = writeln!(std::io::stderr(), "error: {}", commands::defused(&format!("{error:#}")));
+            commands::exit_code(&error)
         }
     }
 }
@@ -48,5 +66,15 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Proxy(flags) => proxy::run(flags.load()?).await,
+        Command::Keys(keys) => keys.run().await,
+        Command::Check(check) => check.run().await,
+        Command::Migrate(migrate) => migrate.run().await,
+        Command::Sweep(common) => sweep::run(common).await,
+        Command::Completions { shell } => {
+            // The generator panics when a write fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "onceward", &mut script);
+            Output::new(false).verbatim(script)
+        }
     }
 }

@@ -14,6 +14,10 @@ pub(crate) async fn open_engine(config: &Config) -> anyhow::Result<EngineBuilder
     engine_on(onceward_stores::open(config.store_url()).await.context("store")?, config).await
 }
 
+pub(crate) fn encrypts(config: &Config) -> bool {
+    std::env::var_os(KEYS_VARIABLE).is_some() || config.encryption_key_file.is_some()
+}
+
 pub(crate) async fn engine_on(store: impl Store, config: &Config) -> anyhow::Result<EngineBuilder> {
     let mut engine = Engine::builder(store).namespace(config.namespace()).policies(config.policies());
     if let Some(url) = &config.cache {

@@ -65,7 +65,9 @@ impl Admin {
     pub(super) async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let report = |status, body: serde_json::Value| reply(status, "application/json", body.to_string());
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return report(StatusCode::METHOD_NOT_ALLOWED, json!({ "error": "use GET" }));
+            let mut refusal = report(StatusCode::METHOD_NOT_ALLOWED, json!({ "error": "use GET" }));
+            refusal.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return refusal;
         }
         match request.uri().path() {
             "/live" => report(StatusCode::OK, json!({ "status": "ok" })),

@@ -28,6 +28,7 @@ use self::admin::Admin;
 use self::forward::Forwarder;
 pub(crate) use self::plan::Plan;
 use self::server::Server;
+pub(crate) use self::upstream::Upstream;
 use crate::config::Config;
 use crate::{logging, setup};
 

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 
 use crate::Timestamp;
-use crate::record::{Head, Journal, REOPENED, StepState, Unreadable};
+use crate::record::{Head, Journal, REOPENED, Sealer, StepState, Unreadable};
 use crate::store::{Bytes, Record, RecordId, Version};
 
 /// The state of a key.
@@ -63,6 +63,8 @@ pub struct KeyInfo {
     pub finished_steps: Vec<String>,
     /// The steps that started and have no outcome.
     pub open_steps: Vec<String>,
+    /// Whether it has a result that can't be read without an encryption key.
+    pub encrypted: bool,
     /// Why the record can't be decoded, if so.
     pub unreadable: Option<String>,
     #[serde(skip)]
@@ -81,6 +83,7 @@ impl KeyInfo {
             None if record.lapsed() => KeyState::Unknown,
             None => KeyState::Running,
         };
+        let needs_key = |result| Sealer::default().open(&id, "", result).is_err();
         let mut info = Self {
             id,
             key: String::new(),
@@ -93,6 +96,7 @@ impl KeyInfo {
             expires_at: record.expires_at,
             finished_steps: Vec::new(),
             open_steps: Vec::new(),
+            encrypted: state == KeyState::Done && record.result.as_ref().is_some_and(needs_key),
             unreadable: None,
             version: record.version(),
             head: record.head.clone(),

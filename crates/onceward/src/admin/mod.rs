@@ -120,8 +120,17 @@ impl Admin<'_> {
             .keys)
     }
 
-    /// The record with this id.
+    /// Whether it is the record of this caller or consumer group; an empty `scope` stands for none. A record holds
+    /// only a digest of its scope, so a scope can be tested but not listed.
+    pub fn is_in_scope(self, info: &KeyInfo, scope: &[u8]) -> bool {
+        self.0.0.namespace.record_id(&info.operation, scope, &info.key) == info.id
+    }
+
+    /// The record with this id, if it is in the engine's namespace.
     pub async fn get(self, id: RecordId) -> Result<Option<KeyInfo>, StoreError> {
+        if !id.0.starts_with(self.0.0.namespace.prefix()) {
+            return Ok(None);
+        }
         match self.send(id, Action::Read).await? {
             Reply::Found(record) => Ok(Some(KeyInfo::new(id, record))),
             _ => Ok(None),

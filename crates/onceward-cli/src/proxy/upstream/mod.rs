@@ -42,7 +42,7 @@ pub(super) enum Failure {
 
 impl Upstream {
     /// An error does not repeat the URL, which may hold a password.
-    pub(super) fn new(url: &str) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn new(url: &str) -> anyhow::Result<Arc<Self>> {
         let remedy = "write a whole URL, such as http://127.0.0.1:3000";
         let uri: Uri = url.trim().parse().context(remedy)?;
         let (scheme, authority) = uri.scheme_str().zip(uri.authority()).context(remedy)?;
@@ -83,7 +83,6 @@ impl Upstream {
     }
 
     /// Opens a connection, with TLS if the URL asks for it, and sends nothing.
-    #[expect(dead_code)]
     pub(crate) async fn probe(&self) -> anyhow::Result<()> {
         self.dialer.dial(Protocol::Http1).await.map(drop)
     }

@@ -1,0 +1,140 @@
+//! `onceward keys resolve`.
+
+use std::future::pending;
+use std::time::Duration;
+
+use clap::Args;
+use http::Request;
+use onceward::admin::{Filter, KeyInfo, KeyState};
+use onceward::policy::{Settings, Size, Span};
+use onceward::{Engine, Operation, Policy};
+use onceward_http::IdempotencyLayer;
+use serde_json::json;
+
+use super::answer::Answer;
+use super::selection::{HTTP, request_line};
+use super::target::Target;
+use super::{require_readable, view};
+use crate::commands::output::shown;
+use crate::commands::{Common, Exit, store, unchanged};
+use crate::config::Config;
+use crate::setup;
+
+/// How long an unknown key is kept whose ttl is shorter, and a little more for rounding.
+const UNKNOWN_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600 + 1);
+/// A record holds no more of its method and path than this.
+const LONGEST_ROUTE: usize = 200;
+
+#[derive(Args)]
+pub(crate) struct Resolve {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    answer: Answer,
+    /// Settle only this open step with --result; a retry goes on with the steps that are left
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["status", "ttl"])]
+    step: Option<String>,
+    /// How long retries get the answer [default: the config's ttl for the key's route]
+    #[arg(long, value_name = "TIME", value_parser = ttl)]
+    ttl: Option<Span>,
+    /// Store the answer in the clear, although other results are encrypted
+    #[arg(long)]
+    unencrypted: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
+fn ttl(text: &str) -> Result<Span, String> {
+    let span: Span = text.parse()?;
+    if span.0.as_millis() > 0 { Ok(span) } else { Err("it must be at least 1ms".into()) }
+}
+
+impl Resolve {
+    pub(super) async fn run(self) -> anyhow::Result<()> {
+        let (config, mut output) = self.common.load()?;
+        let engine = store::open_engine(&config).await?;
+        let info = self.target.one(&engine, &config).await?;
+        require_readable(&info)?;
+        require_right_kind(&info, &self.answer, self.step.as_deref())?;
+
+        let operation = Operation::new(&engine, &info.operation, settings_for(&info, &engine, &config)?);
+        let limit = operation.settings().response_limit;
+        let (stored, size) = self.answer.into_stored(limit)?;
+        if size > 0 && !operation.stores(size) {
+            return Err(Exit::Refused.because(if operation.settings().store_body {
+                format!("the answer is over limits.response ({}) or the store's own limit", Size(limit))
+            } else {
+                "store_body is false for this key, so its answer may have no body".into()
+            }));
+        }
+        if !self.unencrypted && !setup::encrypts(&config) && holds_encrypted_results(&engine).await? {
+            return Err(Exit::Refused.because(
+                "results in this namespace are encrypted, and no key is set here; give the application's \
+                 ONCEWARD_ENCRYPTION_KEYS or --encryption-key-file, or else --unencrypted",
+            ));
+        }
+
+        let name = view::name(&info);
+        if let Some(step) = self.step {
+            engine.admin().resolve_step(&info, &step, &stored).await.map_err(unchanged)?;
+            let open = Vec::from_iter(info.open_steps.iter().filter(|open| **open != step));
+            let next = match &open[..] {
+                [] => "a retry goes on from there".into(),
+                open => format!("still open are {open:?}"),
+            };
+            let text = format!("Resolved the step {} of {name}: {next}.", shown(&step));
+            return output.report(json!({ "resolved": info, "step": step, "open_steps": open }), text);
+        }
+        let ttl = self.ttl.unwrap_or_else(|| ttl_for(&info, operation.settings()));
+        engine.admin().resolve(&info, &stored, ttl.0).await.map_err(unchanged)?;
+        let text = format!("Resolved {name}: retries get this answer for {ttl}.");
+        output.report(json!({ "resolved": info, "ttl": ttl }), text)
+    }
+}
+
+/// An answer of the wrong kind would make each retry fail as unreadable.
+fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> anyhow::Result<()> {
+    let problem = match (step, info.operation == HTTP, answer.is_response()) {
+        (None, true, false) => "this is a request's record; give its response with --status and --body".into(),
+        (None, false, true) => {
+            format!("this is a record of {}, not of a request; give its --result", shown(&info.operation))
+        }
+        _ => return Ok(()),
+    };
+    Err(Exit::Refused.because(problem))
+}
+
+/// Asks a layer with the config's routes, so that a path is matched just as the proxy does.
+fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Result<Settings> {
+    let mut settings = engine.policies().resolve("defaults", &Policy::new())?;
+    let Some((_, path)) = request_line(info) else { return Ok(settings) };
+    let layer = IdempotencyLayer::builder(engine).auth_client(|_, _| pending()).recover_client(|_, _| pending());
+    let layer = config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
+    let layer = layer.build()?;
+    match Request::post(path).body(()) {
+        Ok(request) if info.route.len() < LONGEST_ROUTE => {
+            settings = layer.settings(&request.into_parts().0).clone();
+        }
+        // A path that was cut short may be any route's, and only too short a ttl can lead to a second run.
+        _ => {
+            for route in &config.routes {
+                settings.ttl = settings.ttl.max(engine.policies().resolve("route", &route.policy)?.ttl);
+            }
+        }
+    }
+    Ok(settings)
+}
+
+/// A ttl that is set in code is not in the config. An unknown record shows it where it is over a week, and an
+/// inbox's is a week by default.
+fn ttl_for(info: &KeyInfo, settings: &Settings) -> Span {
+    let kept = info.expires_at.since(info.lease_until);
+    let is_telling = kept > UNKNOWN_RETENTION || info.operation == "inbox";
+    if is_telling { settings.ttl.max(kept) } else { settings.ttl }.into()
+}
+
+/// Judges by a sample: an operator's shell often lacks the secret that the application has.
+async fn holds_encrypted_results(engine: &Engine) -> anyhow::Result<bool> {
+    let done = Filter { state: Some(KeyState::Done), ..Filter::default() };
+    Ok(engine.admin().list(&done, None, 100).await?.keys.iter().any(|info| info.encrypted))
+}

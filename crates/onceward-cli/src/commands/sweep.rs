@@ -1,0 +1,38 @@
+//! `onceward sweep`.
+
+use std::io::{IsTerminal, Write, stderr};
+
+use anyhow::Context;
+use onceward_stores::Kind;
+use serde_json::json;
+
+use super::output::counted;
+use super::{Common, store};
+
+pub(crate) async fn run(common: Common) -> anyhow::Result<()> {
+    let (config, mut output) = common.load()?;
+    let engine = store::open_engine(&config).await?;
+    let progress = |line: &str| {
+        if stderr().is_terminal() {
+            let _ = write!(stderr(), "\r{line:40}\r");
+        }
+    };
+    let mut swept = 0;
+    let outcome = engine
+        .admin()
+        .sweep(|so_far| {
+            swept = so_far;
+            progress(&format!("{so_far} deleted so far"));
+        })
+        .await;
+    progress("");
+    let records = counted(swept, "expired record");
+    outcome.with_context(|| format!("the store failed after deleting {records}"))?;
+
+    let location = engine.store().location();
+    let text = match store::persistent_kind(&config)? {
+        Kind::Redis => format!("Nothing to sweep: {location} deletes expired records itself."),
+        _ => format!("Deleted {records} from {location}."),
+    };
+    output.report(json!({ "store": location, "swept": swept }), text)
+}
