@@ -2,6 +2,8 @@
 
 use http::header::{self, HeaderMap, HeaderName};
 
+use crate::grpc::Protocol;
+
 /// Marks a replay, with the value `true`.
 pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 /// In a response, `keep`, `release` or `unknown` overrides what its status does to the key. It is not passed on.
@@ -27,6 +29,11 @@ pub fn is_upgrade(headers: &HeaderMap) -> bool {
     };
     list(headers, &header::UPGRADE).any(|protocol| !stays_http(protocol))
         && list(headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+}
+
+/// Whether a request is a gRPC call. One in gRPC-Web is not.
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    Protocol::of(headers) == Protocol::Grpc
 }
 
 /// The items of a comma-separated header, across its lines.
