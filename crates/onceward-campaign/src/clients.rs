@@ -1,0 +1,210 @@
+//! Clients that retry, send duplicates at once and hang up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use reqwest::StatusCode;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use crate::PROXIES;
+use crate::campaign::{Histories, PATIENCE};
+use crate::history::{End, History};
+use crate::upstream::{FAILURE, THROUGH};
+
+const RETRYABLE: [&str; 4] = ["in_progress", "store_unavailable", "overloaded", "upstream_unreachable"];
+const REQUESTS_PER_PROXY: usize = 64;
+const OPEN_KEYS: usize = 2000;
+/// Longer than a proxy may take to answer when its store fails.
+const TIMEOUT: Duration = Duration::from_secs(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub(crate) struct Clients {
+    http: reqwest::Client,
+    routes: [Route; PROXIES],
+    histories: Histories,
+    seed: u64,
+    /// How many requests ended in each way.
+    tally: Mutex<BTreeMap<&'static str, u64>>,
+    has_given_up: AtomicBool,
+}
+
+struct Route {
+    port: u16,
+    /// Without these, a frozen proxy would collect all requests, and the others would idle through its fault.
+    slots: Semaphore,
+    /// When the newest request was sent that this proxy ran to its end.
+    newest_served: Mutex<Option<Instant>>,
+}
+
+enum Answer {
+    Fresh(String),
+    Replayed(String),
+    Unknown,
+    Retry(&'static str),
+    Surprise(String),
+}
+
+impl Clients {
+    pub(crate) fn new(ports: [u16; PROXIES], histories: Histories, seed: u64) -> anyhow::Result<Self> {
+        let route =
+            |port| Route { port, slots: Semaphore::new(REQUESTS_PER_PROXY), newest_served: Mutex::new(None) };
+        Ok(Self {
+            http: reqwest::Client::builder().no_proxy().build()?,
+            routes: ports.map(route),
+            histories,
+            seed,
+            tally: Mutex::default(),
+            has_given_up: AtomicBool::new(false),
+        })
+    }
+
+    /// Starts `rate` new keys a second until `enough` says so of their number, and then lets them end.
+    pub(crate) async fn load(self: Arc<Self>, rate: u32, enough: impl Fn(usize) -> bool) {
+        let per_tick = rate.div_ceil(50);
+        let mut ticks = interval(Duration::from_secs(1) * per_tick / rate);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut open = JoinSet::new();
+        for key in (0..).take_while(|&key| !enough(key) && !self.has_given_up()) {
+            if key % per_tick as usize == 0 {
+                ticks.tick().await;
+            }
+            while open.try_join_next().is_some() {}
+            if open.len() >= OPEN_KEYS {
+                open.join_next().await;
+            }
+            self.histories.lock().push(History::default());
+            open.spawn(self.clone().send_new(key));
+        }
+        open.join_all().await;
+    }
+
+    /// Sends every key again until it is replayed or unknown. One that was released runs first.
+    pub(crate) async fn last_pass(&self) {
+        let settle = async |key| {
+            let mut answer = self.insist(key, key).await;
+            if let Answer::Fresh(_) = answer {
+                answer = self.insist(key, key + 1).await;
+            }
+            self.histories.lock()[key].end = match answer {
+                Answer::Replayed(result) => End::Replayed(result),
+                Answer::Unknown => End::Unknown,
+                _ => End::Unsettled,
+            };
+        };
+        let keys = (0..self.keys()).take_while(|_| !self.has_given_up());
+        stream::iter(keys).for_each_concurrent(REQUESTS_PER_PROXY * 2, settle).await;
+    }
+
+    pub(crate) fn keys(&self) -> usize {
+        self.histories.lock().len()
+    }
+
+    pub(crate) fn tally(&self) -> BTreeMap<&'static str, u64> {
+        self.tally.lock().clone()
+    }
+
+    /// Whether a key was retried in vain for so long that the campaign has failed.
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.has_given_up.load(Ordering::Relaxed)
+    }
+
+    /// Whether each proxy has run a request that was sent after this time.
+    pub(crate) fn all_served_since(&self, time: Instant) -> bool {
+        self.routes.iter().all(|route| *route.newest_served.lock() > Some(time))
+    }
+
+    async fn send_new(self: Arc<Self>, key: usize) {
+        let mut random = SmallRng::seed_from_u64(self.seed.rotate_left(40) ^ key as u64);
+        let first = random.random_range(0..PROXIES);
+        if random.random_bool(0.1) {
+            self.send(key, first, Duration::from_millis(random.random_range(1..15))).await;
+        }
+        // One more than there are proxies, so that two copies meet in one of them.
+        let copies = if random.random_bool(0.15) { PROXIES + 1 } else { 1 };
+        join_all((0..copies).map(|copy| self.insist(key, first + copy))).await;
+    }
+
+    /// Tries the proxies in turn until one gives a final answer, or patience runs out.
+    async fn insist(&self, key: usize, mut turn: usize) -> Answer {
+        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        loop {
+            let answer = self.send(key, turn % PROXIES, TIMEOUT).await;
+            let Answer::Retry(reason) = answer else { return answer };
+            if started.elapsed() > PATIENCE {
+                self.histories.lock()[key].surprise = Some(format!("still {reason} after {PATIENCE:?}"));
+                self.has_given_up.store(true, Ordering::Relaxed);
+                return answer;
+            }
+            sleep(pause).await;
+            (turn, pause) = (turn + 1, LONGEST_PAUSE.min(pause * 2));
+        }
+    }
+
+    /// Sends one request, unless the proxy has too many, and enters its answer in the history.
+    async fn send(&self, key: usize, proxy: usize, timeout: Duration) -> Answer {
+        let route = &self.routes[proxy];
+        let Ok(_slot) = route.slots.try_acquire() else { return Answer::Retry("not sent") };
+        let sent = Instant::now();
+        let request = self.http.post(format!("http://127.0.0.1:{}/charges/{key}", route.port));
+        let request = request.header("idempotency-key", key).header(THROUGH, proxy).timeout(timeout);
+        let request =
+            request.header("content-type", "application/json").body(format!(r#"{{"cents":{key}}}"#));
+        let answer = Answer::to(request).await.unwrap_or_else(|error| {
+            Answer::Retry(if error.is_timeout() { "hung up" } else { "connection lost" })
+        });
+        *self.tally.lock().entry(answer.name()).or_default() += 1;
+        if let Answer::Fresh(_) = answer {
+            let mut newest = route.newest_served.lock();
+            *newest = Some(sent).max(*newest);
+        }
+        let history = &mut self.histories.lock()[key];
+        match &answer {
+            Answer::Fresh(result) | Answer::Replayed(result) if !history.acknowledged.contains(result) => {
+                history.acknowledged.push(result.clone());
+            }
+            Answer::Surprise(text) => history.surprise = Some(text.clone()),
+            _ => {}
+        }
+        answer
+    }
+}
+
+impl Answer {
+    async fn to(request: reqwest::RequestBuilder) -> reqwest::Result<Self> {
+        let response = request.send().await?;
+        let (status, is_replay) = (response.status(), response.headers().contains_key("idempotent-replayed"));
+        let body = response.text().await?;
+        if status == StatusCode::CREATED {
+            return Ok(if is_replay { Self::Replayed(body) } else { Self::Fresh(body) });
+        }
+        if body == FAILURE && !is_replay {
+            return Ok(Self::Retry("upstream failure"));
+        }
+        let problem: serde_json::Value = serde_json::from_str(&body).unwrap_or_default();
+        Ok(match RETRYABLE.into_iter().find(|&code| problem["code"] == code) {
+            Some(code) => Self::Retry(code),
+            None if problem["code"] == "outcome_unknown" => Self::Unknown,
+            None => Self::Surprise(format!("{status} {body}")),
+        })
+    }
+
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Fresh(_) => "ran",
+            Self::Replayed(_) => "replayed",
+            Self::Unknown => "outcome_unknown",
+            Self::Retry(reason) => reason,
+            Self::Surprise(_) => "unexpected",
+        }
+    }
+}
