@@ -56,10 +56,14 @@ impl Delivery {
         let until = Instant::now() + Self::landing_time(lease);
         let delivery = Self::new(Busy::follow_up(engine), op);
         drop(Detached::new(async move {
-            delivery.land().await;
-            while Instant::now() < until && !delivery.busy.engine().0.work.is_closed() {
-                sleep(LONGEST_PAUSE).await;
+            loop {
+                // Judged before sending: a reply that comes late may be of a write that was applied early.
+                let is_last = Instant::now() >= until;
                 delivery.land().await;
+                if is_last || delivery.busy.engine().0.work.is_closed() {
+                    return;
+                }
+                sleep(LONGEST_PAUSE).await;
             }
         }));
     }

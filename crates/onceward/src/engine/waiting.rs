@@ -83,11 +83,8 @@ pub(crate) struct Waiter<'a> {
 impl<'a> Waiter<'a> {
     pub(crate) fn enter(rooms: &'a Rooms, id: RecordId, settings: WaitSettings, since: Instant) -> Self {
         let mut all = rooms.rooms.lock();
-        let room = all.entry(id).or_insert_with(|| Room {
-            waiters: 0,
-            news: Arc::default(),
-            turn: Arc::default(),
-        });
+        let room =
+            all.entry(id).or_insert_with(|| Room { waiters: 0, news: Arc::default(), turn: Arc::default() });
         room.waiters += 1;
         let (news, turn) = (room.news.clone(), room.turn.clone());
         let heard = news.count.load(SeqCst);

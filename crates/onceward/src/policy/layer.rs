@@ -2,12 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use super::values::StatusPattern;
 use super::{
     BodyStrategy, Code, Credentials, Dialect, EmptyBody, KeyFormat, OnConflict, OnUnknown, Size, Span,
 };
+
+/// In YAML, a section whose lines are all commented out is null.
+pub(super) fn or_default<'de, T, D>(deserializer: D) -> Result<T, D::Error>
+where
+    T: Default + Deserialize<'de>,
+    D: Deserializer<'de>,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
 
 macro_rules! sections {
     ($($name:ident { $($field:ident: $kind:ty),* })*) => {$(
@@ -25,19 +34,29 @@ sections! {
     Scope { header: String, auth_url: String }
 }
 
-/// Declares the settings once for both types. `serde(flatten)` would lose unknown names and line numbers.
+/// Declares the settings once for all three types. `serde(flatten)` would lose unknown names and line numbers.
 macro_rules! policy_and_route {
     ($($field:ident: $kind:ty,)*) => {
         /// One layer of settings. What it leaves unset comes from the layer below.
         ///
         /// Each method sets the setting of the same name in a file: `key_header` is `key.header`.
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(from = "Option<WrittenPolicy>")]
+        pub struct Policy { $(pub(super) $field: $kind,)* }
+
+        #[derive(Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a table of settings")]
-        pub struct Policy { $(#[serde(default)] pub(super) $field: $kind,)* }
+        struct WrittenPolicy { $(#[serde(default, deserialize_with = "or_default")] $field: $kind,)* }
+
+        impl From<Option<WrittenPolicy>> for Policy {
+            fn from(written: Option<WrittenPolicy>) -> Self {
+                written.map(|written| Self { $($field: written.$field,)* }).unwrap_or_default()
+            }
+        }
 
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a route: a path and its settings")]
-        struct WrittenRoute { path: String, $(#[serde(default)] $field: $kind,)* }
+        struct WrittenRoute { path: String, $(#[serde(default, deserialize_with = "or_default")] $field: $kind,)* }
 
         impl From<WrittenRoute> for Route {
             fn from(written: WrittenRoute) -> Self {

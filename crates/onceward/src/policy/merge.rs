@@ -67,7 +67,11 @@ impl<'a> Merge<'a> {
             wait: WaitSettings {
                 delay: self.pick_span("wait.delay", |layer| layer.wait.delay, Duration::from_millis(10)),
                 multiplier: self.pick("wait.multiplier", |layer| layer.wait.multiplier, 1.5),
-                max_duration: self.pick_span("wait.max_duration", |layer| layer.wait.max_duration, seconds(30)),
+                max_duration: self.pick_span(
+                    "wait.max_duration",
+                    |layer| layer.wait.max_duration,
+                    seconds(30),
+                ),
                 max_attempts: self.pick_optional("wait.max_attempts", |layer| layer.wait.max_attempts),
             },
             fingerprint: self.fingerprint()?,
@@ -137,7 +141,12 @@ impl<'a> Merge<'a> {
     }
 
     /// `Span::from` caps it at "for ever", so that adding it to a time can't overflow.
-    fn pick_span(&mut self, name: &str, get: impl Fn(&Policy) -> Option<Span>, built_in: Duration) -> Duration {
+    fn pick_span(
+        &mut self,
+        name: &str,
+        get: impl Fn(&Policy) -> Option<Span>,
+        built_in: Duration,
+    ) -> Duration {
         Span::from(self.pick(name, get, Span(built_in)).0).0
     }
 

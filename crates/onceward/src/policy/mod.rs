@@ -57,6 +57,7 @@ impl PolicyError {
 #[serde(default, deny_unknown_fields)]
 pub struct Policies {
     defaults: Policy,
+    #[serde(deserialize_with = "layer::or_default")]
     profiles: BTreeMap<String, Policy>,
 }
 

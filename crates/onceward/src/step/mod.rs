@@ -157,7 +157,11 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
             key: held.key.to_string(),
             attempt: run.attempt,
             downstream_key: self.step().downstream_key,
-            claimed_at: Head { claimed_after: run.claimed_after, ..Head::decode(held.progress.lock().head())? }.claimed_at(),
+            claimed_at: Head {
+                claimed_after: run.claimed_after,
+                ..Head::decode(held.progress.lock().head())?
+            }
+            .claimed_at(),
         };
         let hook = EncodingHook(hook, Encoder(&self.codec, &held.operation));
         Ok(ask(&hook, question, held.operation.settings().recover_timeout).await)

@@ -74,7 +74,8 @@ impl<'a> Recorder<'a> {
             }
             Some(_) => Err(Refusal::InProgress.into()),
             None => {
-                Err(Refusal::Store(StoreError::uncertain("the step's start could not be recorded in time")).into())
+                Err(Refusal::Store(StoreError::uncertain("the step's start could not be recorded in time"))
+                    .into())
             }
         }
     }
