@@ -3,10 +3,13 @@
 //! - [`conformance!`] gives a store one test for each rule of the store contract.
 //! - [`FaultyStore`] loses, delays and refuses another store's calls.
 //! - [`ManualClock`] and [`TokioClock`] let a test move an embedded store's time.
+//! - `simulation`, with the feature of that name, checks the engine's promise under seeded faults.
 
 mod clock;
 mod faulty;
 pub mod rules;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 
 pub use clock::{ManualClock, TokioClock};
 pub use faulty::{Batch, Fault, Faults, FaultyStore};

@@ -1,0 +1,135 @@
+//! A seeded simulation: several real engines over one faulty store, on paused time.
+//!
+//! A seed decides the keys and their settings, the calls, and every fault. The same seed gives the same history.
+//!
+//! ```
+//! let history = onceward_testkit::simulation::run(7)?;
+//! assert_eq!(history, onceward_testkit::simulation::run(7)?);
+//! # Ok::<(), onceward_testkit::simulation::Violation>(())
+//! ```
+
+mod cache;
+mod dice;
+mod link;
+mod oracle;
+mod process;
+mod scenario;
+mod workload;
+mod world;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use onceward::admin::{Filter, KeyState};
+use onceward::store::{MemoryStore, Store};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use self::process::{Backend, Process};
+use self::scenario::{Call, Event};
+use self::world::World;
+use crate::TokioClock;
+
+/// Longer than any call's waits, steps and store timeouts together.
+const LONGEST_CALL: Duration = Duration::from_secs(1800);
+/// Covers a batch that hangs, and the undoing of its claims.
+const SETTLING_TIME: Duration = Duration::from_secs(10);
+
+/// All that happened under one seed, a line for each event.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct History(pub Vec<String>);
+
+/// A history that broke a rule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Violation {
+    /// The seed that repeats it.
+    pub seed: u64,
+    /// The first rule that was broken.
+    pub rule: &'static str,
+    /// What led to it.
+    pub history: History,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.history.0.iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        write!(f, "seed {} broke the rule: {}", self.seed, self.rule)
+    }
+}
+
+impl std::error::Error for Violation {}
+
+/// Runs one seed over the memory store. It makes a runtime of its own, so call it outside any.
+pub fn run(seed: u64) -> Result<History, Violation> {
+    run_on(seed, |clock| MemoryStore::new().with_clock(clock))
+}
+
+/// Runs one seed over an empty store of your own, which must follow the given clock and do no I/O.
+pub fn run_on<S: Store>(seed: u64, store: impl FnOnce(TokioClock) -> S) -> Result<History, Violation> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let (history, broken) = runtime.expect("a tokio runtime does not start").block_on(async {
+        let world = Arc::new(World::new(seed));
+        let backend = Backend::new(&world, store(world.clock));
+        let mut processes = storm(&world, &backend).await;
+        check_rest(&world, &mut processes).await;
+        world.outcome()
+    });
+    match broken {
+        None => Ok(history),
+        Some(rule) => Err(Violation { seed, rule, history }),
+    }
+}
+
+/// Plays the scenario's calls and mishaps, and gives the processes that are alive at its end.
+async fn storm(world: &Arc<World>, backend: &Backend) -> Vec<Process> {
+    let (scenario, start) = (&world.scenario, Instant::now());
+    let mut processes = Vec::from_iter((0..scenario.processes).map(|number| Process::start(backend, number)));
+    for &(at, event) in &scenario.events {
+        sleep_until(start + at).await;
+        world.note(format_args!("{event:?}"));
+        match event {
+            Event::Call(call) => processes[call.process].call(call),
+            Event::Crash(number) => {
+                std::mem::replace(&mut processes[number], Process::start(backend, number)).crash();
+            }
+            Event::Pause(number, span) => processes[number].link.pause(span),
+            Event::Outage(span, fault) => processes.iter().for_each(|process| process.link.cut(span, fault)),
+        }
+    }
+    sleep(scenario.lease).await;
+    world.end_storm();
+    processes
+}
+
+/// Once faults stop, nothing stays in progress, and each key has an answer or a reason to be unknown.
+async fn check_rest(world: &World, processes: &mut [Process]) {
+    finish_calls(world, processes).await;
+    // A write can land one lease late, and renew for one more.
+    sleep(world.scenario.lease * 2 + SETTLING_TIME).await;
+    world
+        .require(processes.iter().all(|process| process.engine.is_idle()), "an engine at rest holds nothing");
+    let running = Filter { state: Some(KeyState::Running), ..Filter::default() };
+    let listed = processes[0].engine.admin().list(&running, None, 1).await;
+    world.require(listed.is_ok_and(|page| page.keys.is_empty()), "no key stays in progress");
+    for request in 0..scenario::REQUESTS {
+        for key in 0..world.scenario.keys.len() {
+            processes[0].call(Call { key, request, process: 0, patience: None, is_probe: true });
+        }
+        finish_calls(world, processes).await;
+    }
+}
+
+async fn finish_calls(world: &World, processes: &mut [Process]) {
+    for caller in processes.iter_mut().flat_map(|process| process.callers.drain(..)) {
+        match timeout(LONGEST_CALL, caller).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => {
+                let was_planned =
+                    error.try_into_panic().is_ok_and(|cause| cause.is::<workload::PlannedPanic>());
+                world.require(was_planned, "the engine does not panic");
+            }
+            Err(_) => world.require(false, "every call ends"),
+        }
+    }
+}
