@@ -43,11 +43,7 @@ impl<'a, T, C: Codec> Call<'a, T, C> {
     /// Refuses a call that reuses the key with other arguments. They count as in [`Fingerprint::of`], less what
     /// `fingerprint.include` or `exclude` leaves out.
     pub fn arguments(self, arguments: &(impl Serialize + ?Sized)) -> Self {
-        let settings = &self.operation.settings().fingerprint;
-        if !settings.enabled {
-            return self;
-        }
-        Self { fingerprint: Fingerprint::of_selected(arguments, &settings.selection), ..self }
+        Self { fingerprint: self.operation.fingerprint_of(arguments), ..self }
     }
 
     /// Refuses a call that reuses the key with another fingerprint.
@@ -105,8 +101,9 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
     /// Runs `operation` inside a transaction that you own and will commit, so that the claim, its writes and its
     /// result stand or fall together. `unit` comes from a SQL store's `join`.
     ///
-    /// An error that is not kept, a panic or cancelling leaves your transaction as it was before the call. After
-    /// [`Refusal::Restart`], roll it back and run it again.
+    /// An error that is not kept, a panic or cancelling leaves your transaction as it was before the call; cancelling
+    /// in its last round trip may leave both writes and result. After [`Refusal::Restart`], roll it back and run it
+    /// again.
     pub async fn run_in<U: Transaction, E: Failure>(
         self,
         unit: U,
@@ -118,7 +115,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
     }
 
     /// Runs `operation` in a transaction that this call begins on `database` and commits with the result. An error
-    /// that is not kept, a panic or cancelling rolls all back.
+    /// that is not kept, a panic or cancelling rolls all back; cancelling during the commit leaves all or nothing.
     pub async fn run_on<D: Database, E: Failure>(
         self,
         database: &D,

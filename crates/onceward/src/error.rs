@@ -12,7 +12,8 @@ pub enum Error<E = Infallible> {
     #[error(transparent)]
     NotRun(#[from] Refusal),
     /// The operation ran and reported this failure. If it asked to be kept, retries get it too.
-    #[error(transparent)]
+    // Not transparent, which would leave `Error<BoxError>` and `Error<anyhow::Error>` no errors, and `?` of no use.
+    #[error("{0}")]
     Failed(E),
     /// The effect may have happened, now or in an earlier attempt. Do not repeat it under a new key.
     #[error(transparent)]

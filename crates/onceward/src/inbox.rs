@@ -101,7 +101,7 @@ impl Inbox {
     /// Claims an event and handles it inside your transaction. `unit` comes from a SQL store's `join`.
     ///
     /// It waits up to `wait.max_duration` for a rival that has not committed. An error, a panic or cancelling undoes
-    /// the claim and the handler's writes.
+    /// the claim and the handler's writes; cancelling in its last round trip may leave both.
     pub async fn process<U: Transaction, T, E>(
         &self,
         mut unit: U,
@@ -144,7 +144,9 @@ impl Inbox {
     /// order, each id once. Handle them before you commit.
     ///
     /// It waits up to `wait.max_duration` for rivals that have not committed. If an event is still held elsewhere
-    /// then, the error is [`Refusal::InProgress`]. After any error, or cancelling, none is marked.
+    /// then, the error is [`Refusal::InProgress`], or the database's own timeout. After any error none is marked.
+    ///
+    /// Cancelling it leaves all marked or none, so roll back then, as after any event that you did not handle.
     pub async fn mark_batch<Event>(
         &self,
         mut unit: impl Transaction,

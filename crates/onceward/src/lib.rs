@@ -19,6 +19,9 @@
 //! An [`Engine`] holds the store and the [`policy`]. An [`Operation`] is a name and its settings, and a [`Call`] is
 //! one use of it under a key. The [`Inbox`] does the same for events, and [`admin`] is for operators.
 
+#[doc(hidden)]
+#[path = "site.rs"]
+pub mod __macro;
 pub mod admin;
 mod attempt;
 mod call;
@@ -50,6 +53,8 @@ pub use failure::{Failure, Released, SerdeFailure, Verdict};
 pub use fingerprint::Fingerprint;
 pub use inbox::{Handled, Inbox};
 pub use listener::{Event, Listener, Outcome, Signal};
+#[cfg(feature = "macros")]
+pub use onceward_macros::idempotent;
 pub use operation::{Conflict, ConflictAction, Operation};
 pub use policy::{Policies, Policy};
 pub use raw::{Recovery, Unsettled};

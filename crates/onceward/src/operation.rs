@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::Serialize;
+
 use crate::engine::CacheFront;
 use crate::policy::Settings;
 use crate::store::BoxFuture;
-use crate::{Call, Engine};
+use crate::{Call, Engine, Fingerprint, Refusal};
 
 /// Room in the store's limit for what travels with a result, such as an HTTP response's headers.
 const ENVELOPE_ALLOWANCE: usize = 512 << 10;
@@ -100,6 +102,18 @@ impl Operation {
         let settings = self.settings();
         let room = self.engine.0.largest_result.saturating_sub(ENVELOPE_ALLOWANCE);
         settings.store_body && bytes <= settings.response_limit.min(room)
+    }
+
+    pub(crate) fn fingerprint_of(
+        &self,
+        arguments: &(impl Serialize + ?Sized),
+    ) -> Result<Fingerprint, Refusal> {
+        let settings = &self.settings().fingerprint;
+        if settings.enabled {
+            Fingerprint::of_selected(arguments, &settings.selection)
+        } else {
+            Ok(Fingerprint::none())
+        }
     }
 
     pub(crate) fn cache(&self) -> Option<&Arc<CacheFront>> {

@@ -117,6 +117,7 @@ impl EngineBuilder {
             renewer: Default::default(),
             rooms: Default::default(),
             sealer: self.sealer,
+            sites: Default::default(),
             work: Work::new(self.max_in_flight),
             sweeping: sweeper::Sweeping::new(self.sweeps),
             default_plan: Arc::new(Plan::new(DEFAULT_NAME, settings)),

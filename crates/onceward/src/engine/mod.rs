@@ -53,6 +53,7 @@ pub(crate) struct Shared {
     pub(crate) renewer: Renewer,
     pub(crate) rooms: Rooms,
     pub(crate) sealer: Sealer,
+    pub(crate) sites: crate::__macro::Sites,
     pub(crate) largest_result: usize,
     work: Work,
     sweeping: sweeper::Sweeping,
