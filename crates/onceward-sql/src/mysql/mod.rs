@@ -13,7 +13,7 @@ use onceward::store::{
     BoxFuture, Capacity, Durability, Op, Page, RecordId, Reply, Scan, Store, StoreError, StoreErrorKind,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
-use sqlx::{FromRow, MySql, MySqlConnection, MySqlPool, Row as _};
+use sqlx::{ConnectOptions, FromRow, MySql, MySqlConnection, MySqlPool, Row as _};
 
 pub(crate) use self::schema::schema;
 use self::script::{NOW, Script, Seen, literal};
@@ -84,9 +84,10 @@ impl MysqlStore {
         Ok(Self { shared: Arc::new(Shared { options, held, location, table, max_allowed_packet, holders }) })
     }
 
-    /// Options for the application's own connections to the store's database.
+    /// Options for the application's own connections to the store's database. sqlx's statement log is off,
+    /// since the text of a completion holds the result.
     pub fn connect_options(&self) -> MySqlConnectOptions {
-        self.shared.options.clone()
+        self.shared.options.clone().disable_statement_logging()
     }
 
     /// A new pool with [`connect_options`](Self::connect_options). It connects on first use.

@@ -132,3 +132,14 @@ async fn batches_stay_under_the_packet_size_and_survive_a_crash() {
         assert!(matches!(reply, Reply::Found(record) if record.result == op.action.write().unwrap().result));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn an_undone_claim_locks_no_gap_in_the_callers_open_transaction() {
+    let fixture = My::new().await;
+    let mut transaction = fixture.database.pool().begin().await.unwrap();
+    let mut unit = fixture.store.join(&mut transaction);
+    try_one(&mut unit, &claim(), Rivals::Report).await.unwrap();
+    unit.rollback().await.unwrap();
+    assert_eq!(fixture.leased(&claim()).await, Reply::Applied);
+}
