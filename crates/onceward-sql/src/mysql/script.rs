@@ -61,8 +61,12 @@ impl<'a> Script<'a> {
         self.for_ids("SELECT id", ids, &format!("AND expires_at <= {NOW} FOR UPDATE SKIP LOCKED"))
     }
 
+    /// One statement each. Given a list, MariaDB scans a small table despite any hint, and waits for others' rows.
     pub(super) fn delete(&mut self, ids: &[RecordId]) -> &mut Self {
-        self.for_ids(&format!("DELETE {}", self.table), ids, "")
+        for id in ids {
+            self.push(&format!("DELETE FROM {} WHERE id = {}", self.table, literal(&id.0)));
+        }
+        self
     }
 
     /// Inserts the records whose id is free, and locks the others. The count of affected rows can't tell them apart.

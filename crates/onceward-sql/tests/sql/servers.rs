@@ -19,13 +19,15 @@ pub(crate) async fn an_open_transaction_stalls_no_other_key<S: Subject>() {
     let (fixture, op) = (Fixture::<S>::new().await, claim());
     let elsewhere = S::open(&fixture.url).await.unwrap();
     expired(&fixture, op.id).await;
-    expired(&fixture, new_id()).await;
+    for _ in 0..20 {
+        expired(&fixture, new_id()).await;
+    }
     let fresh = claim();
     let _holders = (fixture.holding(&op).await, fixture.holding(&fresh).await);
 
     let replies = elsewhere.apply(&[claim(), duplicate(&op), duplicate(&fresh), claim()]).await.unwrap();
     assert_eq!(replies, [Reply::Applied, Reply::Locked, Reply::Locked, Reply::Applied]);
-    assert_eq!(elsewhere.sweep(10).await.unwrap(), 1);
+    assert_eq!(elsewhere.sweep(100).await.unwrap(), 20);
     let mut rival = elsewhere.database(elsewhere.pool()).begin().await.unwrap();
     let replies = rival.apply(&[duplicate(&op), duplicate(&fresh), claim()], Rivals::Report).await.unwrap();
     assert_eq!(replies, [Reply::Locked, Reply::Locked, Reply::Applied]);
