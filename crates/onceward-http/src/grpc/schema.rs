@@ -1,6 +1,5 @@
 //! Reading messages by their descriptors.
 
-#[path = "spelling.rs"]
 mod spelling;
 
 use std::collections::HashMap;

@@ -2,9 +2,10 @@
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderMap, HeaderName, Response, header};
+use http::{HeaderMap, HeaderName, header};
 use smallvec::SmallVec;
 
+use super::Refused;
 use crate::guard::{KeyFrom, Route, ScopeFrom};
 use crate::{Caller, Code, Problem};
 
@@ -29,9 +30,9 @@ const NEVER: [&str; 2] = ["csrf", "xsrf"];
 type Credential<'a> = (u8, &'a [u8], &'a [u8]);
 
 /// The caller's scope, where one is configured, or the answer to a request that has none.
-pub(super) async fn scope(route: &Route, head: &Parts) -> Result<Option<Bytes>, Box<Response<Bytes>>> {
-    let refuse = |problem: Problem| Box::new(problem.render(route));
-    let missing = |cause: String| refuse(Problem::new(Code::ScopeMissing, format!("{cause}; nothing ran")));
+pub(super) async fn scope(route: &Route, head: &Parts) -> Result<Option<Bytes>, Refused> {
+    let missing =
+        |cause: String| Refused::from(Problem::new(Code::ScopeMissing, format!("{cause}; nothing ran")));
     let scope = match &route.scope {
         None => return Ok(None),
         Some(ScopeFrom::Hook(hook)) => hook(head).map(Bytes::from),
@@ -44,8 +45,8 @@ pub(super) async fn scope(route: &Route, head: &Parts) -> Result<Option<Bytes>, 
         }
         Some(ScopeFrom::AuthUrl(url, ask)) => match ask(url, head).await {
             Caller::Named(name) => Some(name),
-            Caller::Refused(response) => return Err(Box::new(response)),
-            Caller::Unknown(problem) => return Err(refuse(problem)),
+            Caller::Refused(response) => return Err(Refused::Response(Box::new(response))),
+            Caller::Unknown(problem) => return Err(problem.into()),
         },
     };
     match scope.filter(|scope| !scope.trim_ascii().is_empty()) {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, header};
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{Jiter, JiterError, Peek};
 
 use super::body::Buffered;
 use super::form::{Fields, for_each_part};
@@ -137,15 +137,11 @@ fn unquote(mut rest: &[u8]) -> Option<Vec<u8>> {
 
 fn in_body(media: &Media, body: &Bytes, path: &str) -> Result<Stated, Problem> {
     let mut stated = Stated::new();
-    match media {
-        // A key that stands before a flaw counts: the application's parser may be more lenient than this one.
+    let flaw = match media {
         Media::Json => {
             let json = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body);
-            let flaw = in_json(&mut Jiter::new(json).with_allow_inf_nan(), Some(path), &mut stated).err();
-            let too_deep = JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded);
-            if stated.0 == Ok(None) && flaw.is_some_and(|flaw| flaw.error_type == too_deep) {
-                return Err(unsearchable("it nests too deeply"));
-            }
+            let searched = in_json(&mut Jiter::new(json).with_allow_inf_nan(), Some(path), &mut stated);
+            searched.err().map(|flaw| format!("its JSON can't be read ({flaw})"))
         }
         Media::Form => {
             let fields = Fields::parse(body);
@@ -153,17 +149,27 @@ fn in_body(media: &Media, body: &Bytes, path: &str) -> Result<Stated, Problem> {
                 .iter()
                 .filter(|(name, _)| *name == path.as_bytes())
                 .for_each(|(_, value)| stated.add(value));
+            None
         }
         Media::Multipart { boundary } => {
-            for_each_part(body, boundary, |part| {
+            let searched = for_each_part(body, boundary, |part| {
                 if part.name.as_deref() == Some(path) {
                     stated.add(&part.bytes);
                 }
             });
+            searched.is_none().then(|| "its parts are malformed".into())
         }
-        Media::Other => {}
+        Media::Other => None,
+    };
+    // The application's parser may be more lenient than this one. So a key before a flaw counts, and a flawed body is
+    // keyless only if the field's name is nowhere in it.
+    let name = path.rsplit('.').next().unwrap_or(path).as_bytes();
+    match flaw {
+        Some(flaw) if stated.0 == Ok(None) && memchr::memmem::find(body, name).is_some() => {
+            Err(unsearchable(&flaw))
+        }
+        _ => Ok(stated),
     }
-    Ok(stated)
 }
 
 /// Reads one value. `path` leads from it to the key, and is `None` at the key itself.

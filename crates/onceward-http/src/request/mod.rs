@@ -4,6 +4,7 @@ mod body;
 mod caller;
 mod fingerprint;
 mod form;
+mod inlet;
 mod key;
 mod keyed;
 mod media;
@@ -15,9 +16,10 @@ use http_body::Body;
 use onceward::BoxError;
 use onceward::policy::EmptyBody;
 
+use self::body::Buffered;
 pub use self::body::RequestBody;
-use self::body::{Buffered, read};
 pub(crate) use self::fingerprint::Fingerprinter;
+use self::inlet::Inlet;
 pub(crate) use self::keyed::Keyed;
 pub(crate) use self::media::{Media, essence};
 use crate::guard::{Guard, KeyFrom, Route};
@@ -29,70 +31,100 @@ pub(crate) enum Intake<'a, B> {
     Refused(Response<Bytes>),
 }
 
-/// Checks a request in this order: key, scope, size, empty body.
-pub(crate) async fn take_in<'a, B>(
-    guard: &'a Guard,
-    route: &'a Route,
-    head: Parts,
-    mut body: B,
-) -> Intake<'a, B>
+/// A request that has passed its checks.
+enum Checked {
+    Keyed {
+        key: String,
+        scope: Option<Bytes>,
+        body: Buffered,
+    },
+    /// With its body, if that had to be read to tell.
+    Keyless(Option<Buffered>),
+}
+
+enum Refused {
+    Problem(Problem),
+    /// By the application, when asked who the caller is.
+    Response(Box<Response<Bytes>>),
+}
+
+impl From<Problem> for Refused {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+pub(crate) async fn take_in<'a, B>(guard: &'a Guard, route: &'a Route, head: Parts, body: B) -> Intake<'a, B>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
-    let refuse = |problem: Problem| Intake::Refused(problem.render(route));
+    let mut inlet = Inlet::new(body);
+    let response = match check(guard, route, &head, &mut inlet).await {
+        Ok(Checked::Keyed { key, scope, body }) => {
+            let credentials =
+                if scope.is_none() { caller::credentials(route, &head.headers) } else { Vec::new() };
+            let fingerprint = guard.fingerprinter.fingerprint(route, &head, &body).await;
+            return Intake::Keyed(Keyed::new(
+                guard,
+                route,
+                head,
+                body,
+                key,
+                (scope, credentials),
+                fingerprint,
+            ));
+        }
+        Ok(Checked::Keyless(buffered)) => {
+            let body = buffered.map_or_else(|| inlet.into_unread(), Buffered::into_charged_body);
+            return Intake::Keyless(Request::from_parts(head, body));
+        }
+        Err(Refused::Problem(problem)) => problem.render(route),
+        Err(Refused::Response(response)) => *response,
+    };
+    Box::pin(inlet.discard(&head)).await;
+    Intake::Refused(response)
+}
+
+/// Checks a request in this order: key, scope, size, empty body.
+async fn check<B>(
+    guard: &Guard,
+    route: &Route,
+    head: &Parts,
+    inlet: &mut Inlet<B>,
+) -> Result<Checked, Refused>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
     if head.extensions.get::<Attempt>().is_some() {
-        return refuse(Problem::misconfigured(
+        return Err(Problem::misconfigured(
             "two idempotency layers wrap this route, so nothing ran; remove one",
-        ));
+        )
+        .into());
     }
-    let method = guard.method_of(route, &head);
+    let method = guard.method_of(route, head);
     let key_is_in_body = match (method, &route.key) {
-        (Some(method), _) => match method.has_key_in_message(route, &head) {
-            Ok(in_message) => in_message,
-            Err(problem) => return refuse(problem),
-        },
+        (Some(method), _) => method.has_key_in_message(route, head)?,
         (None, KeyFrom::Header(_)) => false,
         (None, KeyFrom::Field(_)) => Media::of(&head.headers).has_fields(),
         (None, KeyFrom::Hook(_)) => true,
     };
-    let mut buffered = None;
-    if key_is_in_body {
-        match Box::pin(read(guard, route, &head, &mut body)).await {
-            Ok(body) => buffered = Some(body),
-            Err(problem) => return refuse(problem),
-        }
-    }
-    let key = match key::find(route, &head, buffered.as_ref()).await {
-        Ok(Some(key)) => key,
-        Ok(None) if method.map_or(route.key_required, |method| method.requires_key(route)) => {
-            return refuse(key::missing(route));
-        }
-        Ok(None) => {
-            let body = buffered.map_or(RequestBody::streamed(body), Buffered::into_charged_body);
-            return Intake::Keyless(Request::from_parts(head, body));
-        }
-        Err(problem) => return refuse(problem),
+    let buffered = if key_is_in_body { Some(Box::pin(inlet.read(guard, route, head)).await?) } else { None };
+    let Some(key) = key::find(route, head, buffered.as_ref()).await? else {
+        let is_required = method.map_or(route.key_required, |method| method.requires_key(route));
+        return if is_required { Err(key::missing(route).into()) } else { Ok(Checked::Keyless(buffered)) };
     };
-    if let Some(Err(problem)) = method.map(|method| method.admit_key(route)) {
-        return refuse(problem);
+    if let Some(method) = method {
+        method.admit_key(route)?;
     }
-    let scope = match caller::scope(route, &head).await {
-        Ok(scope) => scope,
-        Err(response) => return Intake::Refused(*response),
-    };
+    let scope = caller::scope(route, head).await?;
     let body = match buffered {
         Some(body) => body,
-        None => match read(guard, route, &head, &mut body).await {
-            Ok(body) => body,
-            Err(problem) => return refuse(problem),
-        },
+        None => inlet.read(guard, route, head).await?,
     };
     if body.content().is_empty() && route.settings().fingerprint.empty_body == EmptyBody::Reject {
-        return refuse(Problem::new(Code::BodyEmpty, "this request needs a body; nothing ran"));
+        return Err(Problem::new(Code::BodyEmpty, "this request needs a body; nothing ran").into());
     }
-    let credentials = if scope.is_none() { caller::credentials(route, &head.headers) } else { Vec::new() };
-    let fingerprint = guard.fingerprinter.fingerprint(route, &head, &body).await;
-    Intake::Keyed(Keyed::new(guard, route, head, body, key, (scope, credentials), fingerprint))
+    Ok(Checked::Keyed { key, scope, body })
 }
 
 /// Runs work on a large body off the runtime's threads. Few run at once, since each takes memory beside the body.

@@ -7,9 +7,8 @@ use prost::Message;
 use tonic::Code;
 use tonic::codec::CompressionEncoding::{Deflate, Gzip};
 
-use super::outcomes::framed;
 use super::server::{Order, Pair, Shop, labelled, order, refusal};
-use super::{KEY, refused};
+use super::{KEY, framed, refused};
 use crate::support::{exchange, post};
 
 async fn is_same(shop: Shop, first: Order, retry: Order) -> bool {

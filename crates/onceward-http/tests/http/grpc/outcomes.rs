@@ -9,7 +9,7 @@ use tonic::Code;
 use tonic::codec::CompressionEncoding::Gzip;
 
 use super::server::{Shop, order, refusal};
-use super::{KEY, refused};
+use super::{KEY, framed, refused};
 use crate::support::{Framework, Server, post, until};
 
 #[tokio::test]
@@ -93,11 +93,15 @@ async fn a_verdict_among_a_replys_extensions_overrides_ok() {
 }
 
 #[tokio::test]
-async fn a_call_goes_on_past_its_clients_deadline_and_is_replayed() {
+async fn a_call_that_its_client_cancels_goes_on_and_is_replayed() {
     let shop = Shop::plain().await;
-    shop.buy(&[KEY, ("hold", ""), ("grpc-timeout", "300m")], order(1)).await.unwrap_err();
+    tokio::select! {
+        reply = shop.buy(&[KEY, ("hold", "")], order(1)) => panic!("{reply:?}"),
+        () = until(|| shop.runs() == 1) => {}
+    }
+    assert_eq!(refusal(shop.buy(&[KEY], order(1)).await).1, "in_progress");
     shop.state.gate.add_permits(1);
-    until(|| shop.runs() == 1 && shop.engine.is_idle()).await;
+    until(|| shop.engine.is_idle()).await;
     assert_eq!(shop.buy(&[KEY], order(1)).await.unwrap().into_inner(), "run 1");
 }
 
@@ -145,10 +149,6 @@ async fn a_recover_hooks_reply_gets_its_status_in_trailers() {
         shop.stream("/shop.Shop/Buy", &[KEY], futures_util::stream::iter([order(1)])).await.unwrap();
     assert_eq!(replies.message().await.unwrap().unwrap(), "found");
     assert_eq!(replies.trailers().await.unwrap().unwrap().get("grpc-status").unwrap(), "0");
-}
-
-pub(super) fn framed(message: &[u8]) -> Vec<u8> {
-    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat()
 }
 
 #[tokio::test]

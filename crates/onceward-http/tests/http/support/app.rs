@@ -76,6 +76,6 @@ impl App {
 
 /// The `name: value` pairs in the lines of a header.
 pub(super) fn fields(asked: &HeaderMap, wish: &str) -> Vec<(HeaderName, http::HeaderValue)> {
-    let pairs = asked.get_all(wish).iter().map(|line| line.to_str().unwrap().split_once(": ").unwrap());
-    pairs.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    let pairs = asked.get_all(wish).iter().map(|line| line.to_str().unwrap().split_once(':').unwrap());
+    pairs.map(|(name, value)| (name.parse().unwrap(), value.trim().parse().unwrap())).collect()
 }

@@ -15,6 +15,7 @@ use http_body_util::BodyExt;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use onceward::raw::Stored;
 use onceward::store::MemoryStore;
 use onceward::{Engine, Policy};
 use onceward_http::{Attempt, IdempotencyLayer, LayerBuilder, RequestBody};
@@ -23,7 +24,7 @@ use tokio::sync::mpsc;
 use tower::Layer;
 
 use super::app::{App, Chunk, Content, fields};
-use super::{Call, Reply, exchange, until};
+use super::{Call, PATIENCE, Reply, exchange, post, until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Framework {
@@ -77,6 +78,15 @@ impl Server {
         exchange(self.address, call).await
     }
 
+    /// Sends each in turn.
+    pub(crate) async fn fates(&self, calls: impl IntoIterator<Item = Call>) -> Vec<String> {
+        let mut fates = Vec::new();
+        for call in calls {
+            fates.push(self.send(call).await.fate());
+        }
+        fates
+    }
+
     pub(crate) fn runs(&self) -> usize {
         self.app.runs.load(SeqCst)
     }
@@ -87,6 +97,20 @@ impl Server {
         let reply = tokio::spawn(exchange(self.address, call.with("do-hold", "")));
         until(|| self.runs() > before).await;
         reply
+    }
+
+    /// Sends a request, and hangs up once its handler is waiting at the gate.
+    pub(crate) async fn abandon(&self, call: Call) {
+        let client = self.hold(call).await;
+        client.abort();
+        client.await.unwrap_err();
+    }
+
+    /// Makes the key unknown, and settles it with this result.
+    pub(crate) async fn plant(&self, key: &str, result: Stored) {
+        self.send(post(key).with("do-status", "504")).await;
+        let info = self.engine.admin().find(key).await.unwrap().remove(0);
+        self.engine.admin().resolve(&info, &result, PATIENCE * 10).await.unwrap();
     }
 
     pub(crate) fn let_go(&self) {
