@@ -1,12 +1,12 @@
 //! The top-level settings: a flag beats a variable, which beats the file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use onceward::policy::{Route, Size, Span, read_file};
 use onceward::{Policies, Policy};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 /// Declares each setting once, as a flag with its variable and as a field of the file.
 macro_rules! settings {
@@ -18,7 +18,7 @@ macro_rules! settings {
 
             impl $group {
                 fn override_in(self, config: &mut Config) {
-                    $(config.$name = self.$name.filter(IsSet::is_set).or(config.$name.take());)*
+                    $(config.$name = self.$name.or(config.$name.take());)*
                 }
             }
         )*
@@ -27,7 +27,7 @@ macro_rules! settings {
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub(crate) struct Config {
-            $($(pub(crate) $name: Option<$kind>,)*)*
+            $($(#[serde(deserialize_with = "filled")] pub(crate) $name: Option<$kind>,)*)*
             defaults: Policy,
             profiles: BTreeMap<String, Policy>,
             pub(crate) routes: Vec<Route>,
@@ -38,54 +38,56 @@ macro_rules! settings {
 settings! {
     StoreSettings {
         /// The store's URL: sqlite://FILE, postgres://, mysql://, redis:// or memory:// [default: sqlite://onceward.db]
-        #[arg(long, env = "ONCEWARD_STORE", value_name = "URL", hide_env_values = true)]
+        #[arg(long, env = unless_empty("ONCEWARD_STORE"), value_name = "URL", hide_env_values = true)]
         store: String,
         /// Keeps applications apart in a shared store or cache [default: default]
-        #[arg(long, env = "ONCEWARD_NAMESPACE", value_name = "NAME")]
+        #[arg(long, env = unless_empty("ONCEWARD_NAMESPACE"), value_name = "NAME")]
         namespace: String,
         /// A response cache in front of the store: memory:// or redis://
-        #[arg(long, env = "ONCEWARD_CACHE", value_name = "URL", hide_env_values = true)]
+        #[arg(long, env = unless_empty("ONCEWARD_CACHE"), value_name = "URL", hide_env_values = true)]
         cache: String,
         /// A file of id:key entries to encrypt results with; ONCEWARD_ENCRYPTION_KEYS can hold them instead
+        // Empty is an error here: a secret that failed to load must not turn encryption off.
         #[arg(long, env = "ONCEWARD_ENCRYPTION_KEY_FILE", value_name = "FILE")]
         encryption_key_file: String,
     }
     ProxySettings {
         /// The API to front, such as http://127.0.0.1:3000
-        #[arg(long, env = "ONCEWARD_UPSTREAM", value_name = "URL", hide_env_values = true)]
+        #[arg(long, env = unless_empty("ONCEWARD_UPSTREAM"), value_name = "URL", hide_env_values = true)]
         upstream: String,
         /// Speak HTTP/2 to the upstream for all requests, not only for gRPC
-        #[arg(long, env = "ONCEWARD_UPSTREAM_HTTP2", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+        #[arg(long, env = unless_empty("ONCEWARD_UPSTREAM_HTTP2"), value_name = "BOOL")]
+        #[arg(num_args = 0..=1, default_missing_value = "true")]
         upstream_http2: bool,
         /// Where to listen [default: 127.0.0.1:8080]
-        #[arg(long, env = "ONCEWARD_LISTEN", value_name = "HOST:PORT")]
+        #[arg(long, env = unless_empty("ONCEWARD_LISTEN"), value_name = "HOST:PORT")]
         listen: String,
         /// Where to serve /live, /health, /info and /metrics
-        #[arg(long, env = "ONCEWARD_ADMIN", value_name = "HOST:PORT")]
+        #[arg(long, env = unless_empty("ONCEWARD_ADMIN"), value_name = "HOST:PORT")]
         admin: String,
         /// How long to finish work after SIGTERM [default: 25s]
-        #[arg(long, env = "ONCEWARD_DRAIN", value_name = "TIME")]
+        #[arg(long, env = unless_empty("ONCEWARD_DRAIN"), value_name = "TIME")]
         drain: Span,
         /// The bound on all buffered bodies together [default: 256MiB]
-        #[arg(long, env = "ONCEWARD_MAX_BUFFERED", value_name = "SIZE")]
+        #[arg(long, env = unless_empty("ONCEWARD_MAX_BUFFERED"), value_name = "SIZE")]
         max_buffered: Size,
         /// The bound on guarded requests that run or wait [default: 50000]
-        #[arg(long, env = "ONCEWARD_MAX_IN_FLIGHT", value_name = "COUNT")]
+        #[arg(long, env = unless_empty("ONCEWARD_MAX_IN_FLIGHT"), value_name = "COUNT")]
         max_in_flight: usize,
         /// The bound on client connections [default: 10000]
-        #[arg(long, env = "ONCEWARD_MAX_CONNECTIONS", value_name = "COUNT")]
+        #[arg(long, env = unless_empty("ONCEWARD_MAX_CONNECTIONS"), value_name = "COUNT")]
         max_connections: usize,
         /// The browser origins that may read the proxy's own answers, parted by commas
-        #[arg(long, env = "ONCEWARD_CORS_ORIGINS", value_name = "ORIGINS")]
+        #[arg(long, env = unless_empty("ONCEWARD_CORS_ORIGINS"), value_name = "ORIGINS")]
         cors_origins: Origins,
         /// A protobuf FileDescriptorSet of the upstream's gRPC services
-        #[arg(long, env = "ONCEWARD_DESCRIPTORS", value_name = "FILE")]
+        #[arg(long, env = unless_empty("ONCEWARD_DESCRIPTORS"), value_name = "FILE")]
         descriptors: String,
         /// The form of log lines [default: text]
-        #[arg(long, env = "ONCEWARD_LOG_FORMAT", value_name = "FORMAT")]
+        #[arg(long, env = unless_empty("ONCEWARD_LOG_FORMAT"), value_name = "FORMAT")]
         log_format: LogFormat,
         /// How much to log; debug has a line for each guarded request [default: info]
-        #[arg(long, env = "ONCEWARD_LOG_LEVEL", value_name = "LEVEL")]
+        #[arg(long, env = unless_empty("ONCEWARD_LOG_LEVEL"), value_name = "LEVEL")]
         log_level: LogLevel,
     }
 }
@@ -94,7 +96,7 @@ settings! {
 #[derive(Args)]
 pub(crate) struct StoreFlags {
     /// A .toml or .yaml file of settings
-    #[arg(long, short, env = "ONCEWARD_CONFIG", value_name = "FILE")]
+    #[arg(long, short, env = unless_empty("ONCEWARD_CONFIG"), value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
     settings: StoreSettings,
@@ -102,10 +104,27 @@ pub(crate) struct StoreFlags {
 
 impl StoreFlags {
     pub(crate) fn load(self) -> anyhow::Result<Config> {
-        let mut config = self.config.map(|path| read_file(&path)).transpose()?.unwrap_or_default();
+        let mut config = self.config.map(|path| read_config(&path)).transpose()?.unwrap_or_default();
         self.settings.override_in(&mut config);
         Ok(config)
     }
+}
+
+/// A failed export leaves an empty file, and the defaults would then start a new key space.
+fn read_config(path: &Path) -> anyhow::Result<Config> {
+    let is_empty = path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+    anyhow::ensure!(
+        !is_empty,
+        "{}: the file is empty; write the settings, or leave --config out",
+        path.display()
+    );
+    Ok(read_file(path)?)
+}
+
+/// A template with a missing value leaves `namespace:` or `store:`, which must not mean the default.
+fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    let blank = || serde::de::Error::custom("a setting has no value; give it one, or take its line out");
+    Option::deserialize(value)?.ok_or_else(blank).map(Some)
 }
 
 #[derive(Args)]
@@ -168,22 +187,6 @@ pub(crate) enum LogLevel {
 }
 
 /// Compose files and manifests often leave a variable empty to mean that it is unset.
-trait IsSet {
-    fn is_set(&self) -> bool {
-        true
-    }
+fn unless_empty(variable: &'static str) -> Option<&'static str> {
+    std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
 }
-
-impl IsSet for String {
-    fn is_set(&self) -> bool {
-        !self.is_empty()
-    }
-}
-
-impl IsSet for bool {}
-impl IsSet for usize {}
-impl IsSet for Span {}
-impl IsSet for Size {}
-impl IsSet for Origins {}
-impl IsSet for LogFormat {}
-impl IsSet for LogLevel {}

@@ -7,8 +7,10 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method, StatusCode};
+use onceward_http::headers::is_grpc;
 use onceward_http::{Caller, Code, Problem};
 
+use super::grpc;
 use super::side_call::{call, headers_about};
 use super::upstream::Upstream;
 
@@ -20,13 +22,18 @@ pub(super) fn ask(client: Option<Arc<Upstream>>, request: &Parts) -> impl Future
     let mut headers = headers_about(request);
     // An endpoint that echoed headers would otherwise let the client name itself.
     headers.remove(IDEMPOTENCY_SCOPE);
+    let is_grpc = is_grpc(&request.headers);
     async move {
-        caller(client, headers).await.unwrap_or_else(|error| {
-            tracing::warn!("scope.auth_url gave no caller: {error:#}");
-            let detail =
-                "the caller could not be identified just now, and nothing ran; retry with the same key";
-            Caller::Unknown(Problem::new(Code::AuthUnavailable, detail))
-        })
+        match caller(client, headers).await {
+            Ok(Caller::Refused(answer)) if is_grpc => Caller::Refused(grpc::refusal(answer)),
+            Ok(caller) => caller,
+            Err(error) => {
+                tracing::warn!("scope.auth_url gave no caller: {error:#}");
+                let detail =
+                    "the caller could not be identified just now, and nothing ran; retry with the same key";
+                Caller::Unknown(Problem::new(Code::AuthUnavailable, detail))
+            }
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep};
 
 /// A client that takes no byte for this long is cut off, which frees the response that waits for it.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Closing with unread data resets the connection, and a client that is still uploading would lose the refusal. So
 /// its data is read and dropped until it pauses, up to a limit.
 const LINGER_QUIET: Duration = Duration::from_millis(500);

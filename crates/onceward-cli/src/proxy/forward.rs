@@ -13,12 +13,12 @@ use http_body_util::{Either, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use onceward_http::headers::is_upgrade;
-use onceward_http::{Attempt, Code, IdempotencyLayer, Problem, RequestBody, Verdict};
+use onceward_http::headers::{is_grpc, is_upgrade};
+use onceward_http::{Attempt, Code, IdempotencyLayer, Problem, RequestBody};
 use tokio::io::AsyncWriteExt;
 
 use super::client_io::ClientIo;
-use super::headers::{IDEMPOTENCY_ATTEMPT, add_forwarded, drop_hop_by_hop, prepare};
+use super::headers::{IDEMPOTENCY_ATTEMPT, add_forwarded, drop_hop_by_hop, peer_value, prepare};
 use super::upstream::{Failure, Outgoing, Protocol, Upstream, UpstreamBody};
 
 type Answer = Response<Either<UpstreamBody, Full<Bytes>>>;
@@ -44,8 +44,7 @@ impl Forwarder {
     }
 
     pub(super) fn for_peer(&self, peer: IpAddr) -> Forward {
-        let peer = HeaderValue::try_from(peer.to_string()).expect("an address is visible ASCII");
-        Forward(Arc::new((self.clone(), peer)))
+        Forward(Arc::new((self.clone(), peer_value(peer))))
     }
 
     async fn forward(&self, request: Request<RequestBody<Incoming>>, peer: &HeaderValue) -> Answer {
@@ -57,13 +56,14 @@ impl Forwarder {
         }
         let (asked, timeout) = (Asked::of(&head), self.layer.settings(&head).timeout);
         let upgrade = take_upgrade(&mut head);
-        let wants_http2 = self.always_http2 || is_grpc(&head);
+        let wants_http2 = self.always_http2 || (head.version == Version::HTTP_2 && is_grpc(&head.headers));
         let protocol = if wants_http2 && upgrade.is_none() { Protocol::Http2 } else { Protocol::Http1 };
 
         prepare(&mut head);
         add_forwarded(&mut head.headers, peer);
-        if let Some(attempt) = head.extensions.get::<Attempt>() {
-            head.headers.insert(IDEMPOTENCY_ATTEMPT, attempt.number().into());
+        let attempt = head.extensions.get::<Attempt>().map(|attempt| attempt.number());
+        if let Some(number) = attempt {
+            head.headers.insert(IDEMPOTENCY_ATTEMPT, number.into());
         }
         match body.size_hint().exact() {
             Some(length) if body.is_buffered() => {
@@ -81,7 +81,7 @@ impl Forwarder {
         let Some(uri) = self.upstream.uri_for(&head.uri) else {
             let problem =
                 Problem::new(Code::UpstreamUnreachable, "the request's target is too long to forward");
-            return self.own_answer(asked, problem.with_retryable(false), Verdict::Release);
+            return self.own_answer(asked, problem.with_retryable(false));
         };
         head.uri = uri;
 
@@ -89,18 +89,16 @@ impl Forwarder {
             Ok(response) => pass_back(response, upgrade.map(|(client, _)| client)),
             Err(failure) => {
                 tracing::warn!(path = ?asked.uri.path(), "the upstream failed: {failure}");
-                let (problem, verdict) = explain(&failure);
-                self.own_answer(asked, problem, verdict)
+                self.own_answer(asked, explain(&failure, attempt.is_some()))
             }
         }
     }
 
-    fn own_answer(&self, asked: Asked, problem: Problem, verdict: Verdict) -> Answer {
-        let mut answer =
-            self.layer.answer(&asked.into_parts(), problem).map(|body| Either::Right(Full::new(body)));
-        // The status can be configured, and must not decide.
-        answer.extensions_mut().insert(verdict);
-        answer
+    /// The problem's code decides what becomes of the key, whatever status it is given.
+    fn own_answer(&self, asked: Asked, problem: Problem) -> Answer {
+        let has_body = asked.method != Method::HEAD;
+        let answer = self.layer.answer(&asked.into_parts(), problem);
+        answer.map(|body| Either::Right(if has_body { Full::new(body) } else { Full::default() }))
     }
 }
 
@@ -141,29 +139,21 @@ impl Asked {
     }
 }
 
-fn explain(failure: &Failure) -> (Problem, Verdict) {
-    let unknown = |status, cause| {
-        let detail = format!(
-            "{cause} after the request was sent, so it may have had its effect; do not repeat it under a new key"
-        );
-        (Problem::new(Code::OutcomeUnknown, detail).with_status(status), Verdict::Unknown)
-    };
-    match failure {
+fn explain(failure: &Failure, is_guarded: bool) -> Problem {
+    let (status, cause) = match failure {
         Failure::NotSent(_) => {
-            let detail = "the API could not be reached, and nothing ran; retry with the same key";
-            (Problem::new(Code::UpstreamUnreachable, detail), Verdict::Release)
+            let detail = "the API could not be reached, and nothing ran; send the same request again";
+            return Problem::new(Code::UpstreamUnreachable, detail);
         }
-        Failure::Lost(_) => unknown(StatusCode::BAD_GATEWAY, "the connection to the API broke"),
-        Failure::Silent(_) => unknown(StatusCode::GATEWAY_TIMEOUT, "the API gave no answer in time"),
-    }
-}
-
-fn is_grpc(head: &Parts) -> bool {
-    let rest = head
-        .headers
-        .get(header::CONTENT_TYPE)
-        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
-    head.version == Version::HTTP_2 && matches!(rest, Some([] | [b'+' | b';', ..]))
+        Failure::Lost(_) => (StatusCode::BAD_GATEWAY, "the connection to the API broke"),
+        Failure::Silent(_) => (StatusCode::GATEWAY_TIMEOUT, "the API gave no answer in time"),
+    };
+    let remedy =
+        if is_guarded { "do not repeat it under a new key" } else { "no key guards it against a second run" };
+    let detail = format!("{cause} after the request was sent, so it may have had its effect; {remedy}");
+    let problem = Problem::new(Code::OutcomeUnknown, detail).with_status(status);
+    // What settles an unknown key does nothing for a request that has none.
+    if is_guarded { problem } else { problem.with_retryable(false) }
 }
 
 /// The client's side of an upgrade that it asks for, and the protocols that it names.

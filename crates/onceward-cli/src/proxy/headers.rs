@@ -1,24 +1,34 @@
 //! How headers change on their way through the proxy.
 
+use std::net::IpAddr;
+
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
 use onceward_http::headers::{is_hop_by_hop, list};
 
 pub(super) const IDEMPOTENCY_ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
+/// Marks a question to `recover_url` as the proxy's own.
+pub(super) const IDEMPOTENCY_RECOVERY: HeaderName = HeaderName::from_static("idempotency-recovery");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Drops what concerns one connection, and keeps the order of the rest.
 pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap) {
-    if !headers.keys().any(|name| is_hop_by_hop(name, &HeaderMap::new())) {
+    drop_hop_by_hop_and(headers, |_| false);
+}
+
+fn drop_hop_by_hop_and(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    let none = HeaderMap::new();
+    if !headers.keys().any(|name| is_hop_by_hop(name, &none) || is_unwanted(name)) {
         return;
     }
     // Where both were sent, the length was not what framed the body.
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
     let mut kept = HeaderMap::with_capacity(headers.len() + 4);
     for (name, value) in &*headers {
-        if !is_hop_by_hop(name, headers) && !(is_chunked && name == header::CONTENT_LENGTH) {
+        let is_stale = is_chunked && name == header::CONTENT_LENGTH;
+        if !(is_hop_by_hop(name, headers) || is_unwanted(name) || is_stale) {
             kept.append(name, value.clone());
         }
     }
@@ -29,13 +39,11 @@ pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap) {
 pub(super) fn prepare(request: &mut Parts) {
     let headers = &mut request.headers;
     let accepts_trailers = list(headers, &header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
-    drop_hop_by_hop(headers);
+    // The proxy itself tells the client to go on.
+    drop_hop_by_hop_and(headers, |name| name == header::EXPECT || is_the_proxys_own(name));
     if accepts_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }
-    // The proxy itself has told the client to go on.
-    headers.remove(header::EXPECT);
-    headers.remove(IDEMPOTENCY_ATTEMPT);
     if let Some(host) = request.uri.authority().and_then(|authority| authority.as_str().try_into().ok()) {
         headers.insert(header::HOST, host);
     }
@@ -43,6 +51,16 @@ pub(super) fn prepare(request: &mut Parts) {
     if headers.get_all(header::COOKIE).iter().nth(1).is_some() {
         join(headers, header::COOKIE, b"; ", None);
     }
+}
+
+/// Servers in the manner of CGI read an underscore as a hyphen.
+fn is_the_proxys_own(name: &HeaderName) -> bool {
+    let word = name.as_str().strip_prefix("idempotency").and_then(|rest| rest.strip_prefix(['-', '_']));
+    matches!(word, Some("attempt" | "recovery"))
+}
+
+pub(super) fn peer_value(peer: IpAddr) -> HeaderValue {
+    peer.to_string().try_into().expect("an address is visible ASCII")
 }
 
 /// Adds the peer to `X-Forwarded-For`. What an ingress in front has said of host and protocol stands.

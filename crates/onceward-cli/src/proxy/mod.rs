@@ -5,8 +5,11 @@ mod auth;
 mod client_io;
 mod cors;
 mod forward;
+mod grpc;
 mod headers;
+mod paced;
 mod plan;
+mod process;
 mod recover;
 mod server;
 mod side_call;
@@ -17,8 +20,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use http::Request;
+use futures_util::{FutureExt, TryFutureExt};
+use http::{Request, Version};
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -38,6 +41,7 @@ const ADMIN_CONNECTIONS: usize = 64;
 /// Serves until SIGTERM or SIGINT, and then drains.
 pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     logging::start(&config);
+    process::adjust_limits()?;
     let plan = Plan::check(&config).await?;
     let mut builder = setup::open_engine(&config).await?;
     let metrics = plan.admin.map(|_| admin::install_metrics()).transpose()?;
@@ -47,7 +51,7 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     let engine = builder.build()?;
     let forwarder = Forwarder::new(plan.layer(&engine, &config)?, plan.upstream.clone(), plan.always_http2);
 
-    let stop_signal = stop_signal()?;
+    let stop_signal = process::stop_signal()?;
     let stopping = CancellationToken::new();
     let server = Server::bind("listen", plan.listen, plan.max_connections)?;
     let (listen, upstream, store) = (server.address(), plan.upstream.to_string(), engine.store().location());
@@ -64,14 +68,20 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     }
     tracing::info!(%listen, %upstream, %store, namespace = ?config.namespace(), "the proxy is ready");
 
-    let cors = Arc::new(plan.cors);
+    let (makes_side_calls, cors) = (plan.makes_side_calls(), Arc::new(plan.cors));
     let service = |peer: IpAddr| {
         let (guarded, cors) = (forwarder.layer().layer(forwarder.for_peer(peer)), cors.clone());
-        hyper::service::service_fn(move |request: Request<Incoming>| {
+        hyper::service::service_fn(move |mut request: Request<Incoming>| {
             let origin = cors.allowed_origin(request.headers());
+            let is_http2 = request.version() == Version::HTTP_2;
+            if makes_side_calls {
+                request.extensions_mut().insert(side_call::Peer(peer));
+            }
             // The forwarder is always ready.
             let answer = guarded.clone().call(request);
-            answer.map(move |answer| answer.map(|response| cors::expose(response, origin)))
+            answer.map_ok(move |response| {
+                cors::expose(response, origin).map(|body| paced::pace(body, is_http2))
+            })
         })
     };
     let connections = server.serve(service, stop_signal).await;
@@ -84,22 +94,4 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     let _ = timeout_at(deadline, connections.shutdown()).await;
     engine.drain(deadline.saturating_duration_since(Instant::now())).await;
     Ok(())
-}
-
-/// Listens from now on, so that no signal falls between the first request and the handler.
-#[cfg(unix)]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    Ok(tokio::signal::ctrl_c().map(drop))
 }

@@ -77,7 +77,14 @@ impl Plan {
         if let Some(size) = config.max_buffered {
             layer = layer.max_buffered(size.0);
         }
+        if let Some(path) = &config.descriptors {
+            layer = layer.descriptors(std::fs::read(path).with_context(|| format!("descriptors: {path:?}"))?);
+        }
         Ok(layer.build()?)
+    }
+
+    pub(super) fn makes_side_calls(&self) -> bool {
+        !self.side_clients.is_empty()
     }
 }
 

@@ -10,9 +10,12 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode, header};
 use onceward::{BoxError, Recovery};
 use onceward_http::RecoveryRequest;
+use onceward_http::headers::is_grpc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::grpc;
+use super::headers::IDEMPOTENCY_RECOVERY;
 use super::side_call::{call, headers_about};
 use super::upstream::Upstream;
 
@@ -29,6 +32,7 @@ struct Question<'a> {
     path: &'a str,
     query: Option<&'a str>,
     content_type: Option<&'a str>,
+    content_encoding: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,7 +79,13 @@ async fn exchange(
     asked: RecoveryRequest,
 ) -> anyhow::Result<Recovery<Response<Bytes>>> {
     let (head, body) = asked.request.into_parts();
-    let text = str::from_utf8(&body).ok();
+    let (is_grpc, mut headers) = (is_grpc(&head.headers), headers_about(&head));
+    let (body, is_compressed) = if is_grpc { grpc::message(&body) } else { (&body[..], false) };
+    if !is_compressed {
+        headers.remove(grpc::GRPC_ENCODING);
+    }
+    let text = str::from_utf8(body).ok().filter(|_| !is_grpc);
+    let header_text = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
     let question = serde_json::to_vec(&Question {
         key: &asked.attempt.key,
         attempt: asked.attempt.attempt,
@@ -84,11 +94,12 @@ async fn exchange(
         method: head.method.as_str(),
         path: head.uri.path(),
         query: head.uri.query(),
-        content_type: head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()),
+        content_type: header_text(header::CONTENT_TYPE),
+        content_encoding: header_text(header::CONTENT_ENCODING),
         body: text,
-        body_base64: text.is_none().then(|| BASE64_STANDARD.encode(&body)),
+        body_base64: text.is_none().then(|| BASE64_STANDARD.encode(body)),
     })?;
-    let mut headers = headers_about(&head);
+    headers.insert(IDEMPOTENCY_RECOVERY, HeaderValue::from_static("true"));
     headers.insert(header::CONTENT_TYPE, JSON);
     headers.insert(header::ACCEPT, JSON);
 
@@ -100,6 +111,14 @@ async fn exchange(
     };
     let answer: Answer<'_> = serde_json::from_slice(answer.body()).map_err(unfit)?;
     Ok(match answer.outcome {
+        Outcome::Done if is_grpc => {
+            let is_plain = answer.body.is_none() && answer.status.is_none_or(|status| status == 200);
+            ensure!(
+                is_plain,
+                "a gRPC reply has its message in body_base64, and any status in the header grpc-status"
+            );
+            Recovery::Done(grpc::reply(Answer { status: Some(200), ..answer }.into_response()?)?)
+        }
         Outcome::Done => Recovery::Done(answer.into_response()?),
         Outcome::NotDone => Recovery::NotDone,
         Outcome::Unknown => Recovery::CantTell,

@@ -1,5 +1,6 @@
 //! A question to the application about a client's request.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 
-use super::headers::{drop_hop_by_hop, prepare};
+use super::headers::{add_forwarded, drop_hop_by_hop, peer_value, prepare};
 use super::upstream::{Outgoing, Protocol, Upstream};
 
 const ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
@@ -17,10 +18,17 @@ const ORIGINAL_URI: HeaderName = HeaderName::from_static("x-original-uri");
 /// Each caller puts a shorter limit on the whole call.
 const SILENCE: Duration = Duration::from_secs(3600);
 
+/// The client's address, among its request's extensions.
+#[derive(Clone)]
+pub(super) struct Peer(pub(super) IpAddr);
+
 /// The client's headers, credentials included, less those about its body and the form of its answer.
 pub(super) fn headers_about(request: &Parts) -> HeaderMap {
     let mut request = request.clone();
     prepare(&mut request);
+    if let Some(Peer(peer)) = request.extensions.get() {
+        add_forwarded(&mut request.headers, &peer_value(*peer));
+    }
     let mut headers = HeaderMap::new();
     for (name, value) in &request.headers {
         let is_about_bodies = name.as_str().starts_with("content-") || name.as_str().starts_with("if-");

@@ -15,6 +15,7 @@ use onceward_http::RequestBody;
 
 use super::Failure;
 use super::http1::{Connection, Pool};
+use super::http2::Link;
 use super::silence::Silence;
 
 type Next = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
@@ -62,17 +63,21 @@ pub(in crate::proxy) struct UpstreamBody {
     /// There until the body is dropped.
     source: Option<Source>,
     has_ended: bool,
+    failure: Option<hyper::Error>,
 }
 
 pub(super) enum Source {
     /// Polling the body drives this connection.
     Http1(Box<Connection>, Arc<Pool>),
-    Http2(Silence),
+    Http2 {
+        silence: Silence,
+        _link: Arc<Link>,
+    },
 }
 
 impl UpstreamBody {
     pub(super) fn new(incoming: Incoming, source: Source) -> Self {
-        Self { incoming, source: Some(source), has_ended: false }
+        Self { incoming, source: Some(source), has_ended: false, failure: None }
     }
 }
 
@@ -81,9 +86,12 @@ impl Body for UpstreamBody {
     type Error = BoxError;
 
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Next {
-        let Self { incoming, source: Some(source), has_ended } = self.get_mut() else {
+        let Self { incoming, source: Some(source), has_ended, failure } = self.get_mut() else {
             return Poll::Ready(None);
         };
+        if let Some(error) = failure.take() {
+            return Poll::Ready(Some(Err(error.into())));
+        }
         let mut next = Pin::new(&mut *incoming).poll_frame(context);
         let silence = match source {
             Source::Http1(connection, _) => {
@@ -93,19 +101,29 @@ impl Body for UpstreamBody {
                 }
                 &mut connection.silence
             }
-            Source::Http2(silence) => silence,
+            Source::Http2 { silence, .. } => silence,
         };
         let Poll::Ready(frame) = next else {
             let timeout = ready!(silence.poll(context));
             return Poll::Ready(Some(Err(Failure::Silent(timeout).to_string().into())));
         };
         silence.broken();
-        *has_ended = frame.as_ref().is_none_or(|frame| frame.as_ref().is_ok_and(Frame::is_trailers));
-        Poll::Ready(frame.map(|frame| frame.map_err(Into::into)))
+        match frame.transpose() {
+            Ok(frame) => {
+                *has_ended = frame.as_ref().is_none_or(Frame::is_trailers);
+                Poll::Ready(frame.map(Ok))
+            }
+            // hyper drops what it has not yet written to the client when a body fails, so it gets a turn first.
+            Err(error) => {
+                *failure = Some(error);
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.incoming.is_end_stream()
+        self.failure.is_none() && self.incoming.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use http::uri::{Authority, Scheme};
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -17,7 +16,7 @@ use super::Protocol;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) type Io = TokioIo<Either<TcpStream, Box<TlsStream<TcpStream>>>>;
+pub(super) type Io = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
 pub(super) struct Dialer {
     host: String,
@@ -63,7 +62,7 @@ impl Dialer {
             Ok(Either::Right(Box::new(stream)))
         };
         let late = || format!("no connection within {CONNECT_TIMEOUT:?}");
-        Ok(TokioIo::new(tokio::time::timeout(CONNECT_TIMEOUT, connect).await.ok().with_context(late)??))
+        tokio::time::timeout(CONNECT_TIMEOUT, connect).await.ok().with_context(late)?
     }
 }
 

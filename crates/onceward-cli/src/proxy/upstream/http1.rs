@@ -9,20 +9,21 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 use super::body::Source;
 use super::dial::Dialer;
+use super::last_words::LastWords;
 use super::silence::Silence;
-use super::{Failure, Outgoing, Protocol, UpstreamBody};
+use super::{CONNECTION_BUFFER, Failure, Outgoing, Protocol, UpstreamBody};
 
 /// Common servers close an idle connection after 2 to 5 seconds, and one that closes just as it is reused can't be
 /// told from a lost response.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 const MOST_IDLE: usize = 4096;
-const CONNECTION_BUFFER: usize = 128 << 10;
 
 #[derive(Default)]
 pub(super) struct Pool(Mutex<Idle>);
@@ -120,8 +121,14 @@ async fn reap(pool: Weak<Pool>) {
 
 impl Connection {
     async fn open(dialer: &Dialer) -> anyhow::Result<Box<Self>> {
-        let io = dialer.dial(Protocol::Http1).await?;
-        let (sender, driver) = Builder::new().max_buf_size(CONNECTION_BUFFER).handshake(io).await?;
+        let io = TokioIo::new(LastWords::new(dialer.dial(Protocol::Http1).await?));
+        let (sender, driver) = Builder::new()
+            .max_buf_size(CONNECTION_BUFFER)
+            // RFC 9112 has a proxy mend both, and refusing them would make a finished request unknown.
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .handshake(io)
+            .await?;
         Ok(Box::new(Self { sender, driver: Some(Box::pin(driver.with_upgrades())), silence: Silence::new() }))
     }
 

@@ -4,6 +4,7 @@ mod body;
 mod dial;
 mod http1;
 mod http2;
+mod last_words;
 mod silence;
 
 use std::fmt;
@@ -17,6 +18,9 @@ use http::{HeaderValue, Request, Response, Uri, header};
 
 pub(super) use self::body::{Outgoing, UpstreamBody};
 use self::dial::Dialer;
+
+/// Bounds a response's head.
+const CONNECTION_BUFFER: usize = 128 << 10;
 
 pub(crate) struct Upstream {
     dialer: Dialer,
