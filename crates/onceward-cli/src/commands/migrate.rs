@@ -33,7 +33,11 @@ impl Migrate {
             (Kind::Redis, _) => output.report(json!({ "schema": "none" }), NO_SCHEMA),
             (_, true) => {
                 let script = SqlStore::ddl(config.store_url()).context("store")?;
-                if output.is_json { output.report(json!({ "sql": script }), "") } else { output.verbatim(script) }
+                if output.is_json {
+                    output.report(json!({ "sql": script }), "")
+                } else {
+                    output.verbatim(script)
+                }
             }
             (_, false) => {
                 let location = SqlStore::open(config.store_url()).await?.location();

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Output;
-use super::output::{Table, counted};
+use super::output::Table;
 use crate::config::{Config, ProxyFlags};
 use crate::proxy::Plan;
 
@@ -63,11 +63,12 @@ impl Check {
             // Without the file, the probes would test a store and an upstream that nobody named.
             Err(error) => (Vec::new(), vec![Finding::new("config", Err(error))]),
         };
-        let failures = findings.iter().filter(|finding| finding.status == Status::Failed).count();
+        let failures = findings.iter().filter(|finding| finding.status == Status::Failed);
+        let failures = Vec::from_iter(failures.map(|finding| finding.name));
         let text = routes::render(&routes) + &Table::default().render(findings.iter().map(Finding::row));
-        let json = json!({ "ok": failures == 0, "checks": findings, "routes": routes });
+        let json = json!({ "ok": failures.is_empty(), "checks": findings, "routes": routes });
         Output::new(self.json).report(json, text)?;
-        ensure!(failures == 0, "{} failed", counted(failures, "check"));
+        ensure!(failures.is_empty(), "these checks failed: {}", failures.join(", "));
         Ok(())
     }
 }
@@ -83,7 +84,10 @@ async fn examine(config: &Config) -> Vec<Finding> {
         let admin = plan.admin.map_or("off".into(), |address| address.to_string());
         let encryption = if crate::setup::encrypts(config) { "on" } else { "off" };
         let (listen, namespace) = (plan.listen, config.namespace());
-        (Status::Ok, format!("listen {listen}, admin {admin}, namespace {namespace:?}, encryption {encryption}"))
+        (
+            Status::Ok,
+            format!("listen {listen}, admin {admin}, namespace {namespace:?}, encryption {encryption}"),
+        )
     };
     vec![
         Finding::new("config", plan.map(summary)),

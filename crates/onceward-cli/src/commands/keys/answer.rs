@@ -47,7 +47,8 @@ fn header(line: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
 /// Keeps the text, since a number may have more digits than a float.
 fn json(text: &str) -> Result<String, String> {
     let raw = serde_json::from_str::<&RawValue>(text);
-    raw.map(|raw| raw.get().into()).map_err(|error| format!("it is not JSON ({error}); a string needs its quotes"))
+    raw.map(|raw| raw.get().into())
+        .map_err(|error| format!("it is not JSON ({error}); a string needs its quotes"))
 }
 
 impl Answer {

@@ -53,7 +53,8 @@ impl List {
         let engine = store::open_engine(&config).await?;
         let limit = if self.all { LONG_PAGE } else { self.limit as usize };
         let more = if self.cursor.is_some() { "more " } else { "" };
-        let (mut cursor, mut table, mut is_empty) = (self.cursor.map(|cursor| cursor.0), Table::default(), true);
+        let (mut cursor, mut table, mut is_empty) =
+            (self.cursor.map(|cursor| cursor.0), Table::default(), true);
         let mut opening = format!(r#"{{"namespace":{},"keys":["#, json!(config.namespace()));
         loop {
             let page = self.selection.page(&engine, self.state, cursor, limit).await?;
@@ -78,7 +79,8 @@ impl List {
             None if is_empty => {
                 let state = self.state.map_or(String::new(), |state| format!("{} ", state.name()));
                 let fit = if self.selection.is_given() { " that match" } else { "" };
-                output.print(format_args!("No {more}{state}keys{fit} {}.\n", store::place(&engine, &config)))?;
+                output
+                    .print(format_args!("No {more}{state}keys{fit} {}.\n", store::place(&engine, &config)))?;
             }
             _ => {}
         }

@@ -52,7 +52,8 @@ impl Release {
         // When an unreadable record was claimed is not known, so no span of time selects it.
         let shown = Vec::from_iter(found.keys.into_iter().filter(|info| info.unreadable.is_none()));
         if found.next.is_some() || shown.len() > MOST_IN_BULK {
-            let problem = format!("over {MOST_IN_BULK} keys match; take a shorter time with --since and --until");
+            let problem =
+                format!("over {MOST_IN_BULK} keys match; take a shorter time with --since and --until");
             return Err(Exit::Refused.because(problem));
         }
         if shown.is_empty() {
@@ -60,7 +61,11 @@ impl Release {
             return Err(Exit::NotFound.because(format!("no unknown key matches {place}")));
         }
         let preview = view::table(&shown);
-        if output.is_json { aside(preview) } else { output.print(preview)? }
+        if output.is_json {
+            aside(preview)
+        } else {
+            output.print(preview)?
+        }
         if !self.yes && !confirm(shown.len())? {
             return Err(Exit::Refused.because("nothing was released; answer yes, or give --yes"));
         }

@@ -95,7 +95,9 @@ impl Resolve {
 /// An answer of the wrong kind would make each retry fail as unreadable.
 fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> anyhow::Result<()> {
     let problem = match (step, info.operation == HTTP, answer.is_response()) {
-        (None, true, false) => "this is a request's record; give its response with --status and --body".into(),
+        (None, true, false) => {
+            "this is a request's record; give its response with --status and --body".into()
+        }
         (None, false, true) => {
             format!("this is a record of {}, not of a request; give its --result", shown(&info.operation))
         }
@@ -108,8 +110,10 @@ fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> an
 fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Result<Settings> {
     let mut settings = engine.policies().resolve("defaults", &Policy::new())?;
     let Some((_, path)) = request_line(info) else { return Ok(settings) };
-    let layer = IdempotencyLayer::builder(engine).auth_client(|_, _| pending()).recover_client(|_, _| pending());
-    let layer = config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
+    let layer =
+        IdempotencyLayer::builder(engine).auth_client(|_, _| pending()).recover_client(|_, _| pending());
+    let layer =
+        config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
     let layer = layer.build()?;
     match Request::post(path).body(()) {
         Ok(request) if info.route.len() < LONGEST_ROUTE => {

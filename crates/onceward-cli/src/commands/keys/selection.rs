@@ -66,8 +66,10 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
     }
     match text.trim_end_matches(" ago").parse() {
         Ok(Span(ago)) => Ok(Timestamp(SystemClock.now().0 - (Timestamp(0) + ago).0)),
-        Err(_) => Err("write a time with its zone, as in 2030-01-31T14:00Z or 2030-01-31T15:00+01:00, or how long \
-                       ago it was, as in 30m, 2h or 1d"),
+        Err(_) => {
+            Err("write a time with its zone, as in 2030-01-31T14:00Z or 2030-01-31T15:00+01:00, or how long \
+                       ago it was, as in 30m, 2h or 1d")
+        }
     }
 }
 
@@ -121,6 +123,8 @@ impl Selection {
             }
             Route::Group(group) => *group == info.route,
         });
-        has_route && has_method(&self.method) && self.operation.as_ref().is_none_or(|name| *name == info.operation)
+        has_route
+            && has_method(&self.method)
+            && self.operation.as_ref().is_none_or(|name| *name == info.operation)
     }
 }

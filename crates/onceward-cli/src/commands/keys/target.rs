@@ -27,7 +27,8 @@ pub(super) struct Target {
 
 fn record_id(text: &str) -> Result<RecordId, &'static str> {
     let mut id = [0; 32];
-    hex::decode_to_slice(text.trim(), &mut id).map_err(|_| "an id is 64 hex digits, as `keys show` prints it")?;
+    hex::decode_to_slice(text.trim(), &mut id)
+        .map_err(|_| "an id is 64 hex digits, as `keys show` prints it")?;
     Ok(RecordId(id))
 }
 
@@ -51,8 +52,9 @@ impl Target {
     /// All records that fit, oldest first. There is at least one.
     pub(super) async fn all(&self, engine: &Engine, config: &Config) -> anyhow::Result<Vec<KeyInfo>> {
         let (admin, spellings) = (engine.admin(), self.spellings());
-        let in_scope =
-            |info: &KeyInfo| self.scope.as_ref().is_none_or(|scope| admin.is_in_scope(info, scope.as_bytes()));
+        let in_scope = |info: &KeyInfo| {
+            self.scope.as_ref().is_none_or(|scope| admin.is_in_scope(info, scope.as_bytes()))
+        };
         let mut records = Vec::new();
         if let Some(id) = self.id {
             let has_key = |info: &KeyInfo| spellings.is_empty() || spellings.contains(&info.key);
