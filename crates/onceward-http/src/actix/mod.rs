@@ -162,7 +162,7 @@ where
         handled.set(Some(Handled { origin, head, size }));
         Ok(response)
     };
-    let (response, rest) = leased::serve(guard, head, body, |request| handler(request)).await?;
+    let (response, rest) = leased::serve(guard, head, body, handler).await?;
     if let Some(rest) = rest {
         actix_web::rt::spawn(rest.run());
     }

@@ -37,19 +37,19 @@ fn framed_length(body: &[u8]) -> Option<usize> {
 /// How far the request of a unary call has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
-    BeforeMessage,
-    InMessage,
-    AfterMessage,
-    SecondMessage,
+    Nothing,
+    PartOfMessage,
+    OneMessage,
+    More,
 }
 
 impl Progress {
     pub(crate) fn of(body: &[u8]) -> Self {
         match framed_length(body) {
-            _ if body.is_empty() => Self::BeforeMessage,
-            Some(length) if length == body.len() => Self::AfterMessage,
-            Some(length) if length < body.len() => Self::SecondMessage,
-            _ => Self::InMessage,
+            _ if body.is_empty() => Self::Nothing,
+            Some(length) if length == body.len() => Self::OneMessage,
+            Some(length) if length < body.len() => Self::More,
+            _ => Self::PartOfMessage,
         }
     }
 }

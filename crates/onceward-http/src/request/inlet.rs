@@ -60,7 +60,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Inlet<B> {
         let mut trailers = None;
         while !self.body.is_end_stream() {
             let may_be_stream = method.is_some_and(Method::may_stream)
-                && Progress::of(buffer.as_slice()) != Progress::InMessage;
+                && Progress::of(buffer.as_slice()) != Progress::PartOfMessage;
             let pause = if may_be_stream { UNARY_PATIENCE } else { SENDER_PATIENCE };
             let earned = Duration::from_secs((buffer.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let frame = match self.next(pause.min(route.settings().timeout), SENDER_PATIENCE + earned).await {
@@ -80,7 +80,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Inlet<B> {
                 Ok(chunk) => buffer.push(chunk).then_some(()).ok_or_else(Problem::over_budget)?,
                 Err(frame) => trailers = frame.into_trailers().ok().map(Box::new),
             }
-            if method.is_some() && Progress::of(buffer.as_slice()) == Progress::SecondMessage {
+            if method.is_some() && Progress::of(buffer.as_slice()) == Progress::More {
                 return Err(Method::second_message());
             }
         }
