@@ -1,7 +1,7 @@
 //! The top-level settings: a flag beats a variable, which beats the file.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use onceward::policy::{Route, Size, Span, read_file};
@@ -104,21 +104,11 @@ pub(crate) struct StoreFlags {
 
 impl StoreFlags {
     pub(crate) fn load(self) -> anyhow::Result<Config> {
-        let mut config = self.config.map(|path| read_config(&path)).transpose()?.unwrap_or_default();
+        // An empty file is valid: launchers pass one, and give all settings as flags.
+        let mut config = self.config.map(|path| read_file(&path)).transpose()?.unwrap_or_default();
         self.settings.override_in(&mut config);
         Ok(config)
     }
-}
-
-/// A failed export leaves an empty file, and the defaults would then start a new key space.
-fn read_config(path: &Path) -> anyhow::Result<Config> {
-    let is_empty = path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
-    anyhow::ensure!(
-        !is_empty,
-        "{}: the file is empty; write the settings, or leave --config out",
-        path.display()
-    );
-    Ok(read_file(path)?)
 }
 
 /// A template with a missing value leaves `namespace:` or `store:`, which must not mean the default.

@@ -42,6 +42,7 @@ const ADMIN_CONNECTIONS: usize = 64;
 pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     logging::start(&config);
     process::adjust_limits()?;
+    process::return_memory_promptly();
     let plan = Plan::check(&config).await?;
     let mut builder = setup::open_engine(&config).await?;
     let metrics = plan.admin.map(|_| admin::install_metrics()).transpose()?;

@@ -18,6 +18,13 @@ pub(super) fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     Ok(futures_util::FutureExt::map(tokio::signal::ctrl_c(), drop))
 }
 
+/// The allocator keeps freed memory for some seconds, which in a flood of uploads is twice `max_buffered`. Blocks
+/// that ordinary requests use are smaller than this, and are still kept.
+pub(super) fn return_memory_promptly() {
+    const KIBIBYTES: std::ffi::c_long = 1024;
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, KIBIBYTES);
+}
+
 #[cfg(unix)]
 pub(super) fn adjust_limits() -> std::io::Result<()> {
     use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};

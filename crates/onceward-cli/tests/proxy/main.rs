@@ -3,4 +3,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod auth;
+mod cache;
+mod connections;
+mod cors;
+mod failures;
+mod forwarding;
+mod http2;
+#[cfg(target_os = "linux")]
+mod limits;
+mod recovery;
 mod retries;
+mod start_up;
+mod stores;
+mod wire;

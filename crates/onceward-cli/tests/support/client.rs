@@ -12,7 +12,7 @@ use onceward::BoxError;
 use onceward_servers::wait_until;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::upstream::SCRIPT;
 use super::{RUNTIME, Script};
@@ -100,15 +100,17 @@ impl Call {
         let stream = TcpStream::connect(("127.0.0.1", self.port)).await?;
         stream.set_nodelay(true)?;
         let (io, mut request) = (TokioIo::new(stream), self.request.map(Full::new));
+        // Dropping it closes the connection, and so ends an upload that has been refused.
+        let mut driver = JoinSet::new();
         let response = if request.version() == Version::HTTP_2 {
             let host = request.headers_mut().remove("host").unwrap();
             *request.uri_mut() = format!("http://{}{}", host.to_str()?, request.uri()).parse()?;
             let (mut sender, connection) = http2::handshake(TokioExecutor::new(), io).await?;
-            tokio::spawn(connection);
+            driver.spawn(connection);
             sender.send_request(request).await?
         } else {
             let (mut sender, connection) = http1::handshake(io).await?;
-            tokio::spawn(connection);
+            driver.spawn(connection);
             sender.send_request(request).await?
         };
         Reply::read(response, &progress).await
