@@ -24,14 +24,14 @@ pub trait Backend: Dialect {
 }
 
 macro_rules! backends {
-    ($($store:ty),*) => {$(
+    ($($store:ty: $pool_options:expr),*) => {$(
         impl Backend for $store {
             fn open(url: &str) -> BoxFuture<'_, Result<Self, StoreError>> {
                 Box::pin(<$store>::open(url))
             }
 
             fn with_pool(&self, size: u32) -> SqlDatabase<Self> {
-                self.database(PoolOptions::new().max_connections(size).connect_lazy_with(self.connect_options()))
+                self.database($pool_options(self).max_connections(size).connect_lazy_with(self.connect_options()))
             }
 
             fn unit<'t>(&self, transaction: &'t mut Transaction<'_, Self::Db>) -> SqlTransaction<'t, Self> {
@@ -47,4 +47,8 @@ macro_rules! backends {
     )*};
 }
 
-backends!(SqliteStore, PostgresStore, MysqlStore);
+backends!(
+    SqliteStore: |_| PoolOptions::new(),
+    PostgresStore: |_| PoolOptions::new(),
+    MysqlStore: MysqlStore::pool_options
+);

@@ -30,6 +30,18 @@ impl<'a> Batch<'a> {
         self.ops[at].id
     }
 
+    /// The records that were found with no result, and the positions of their operations.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn unfinished(&self) -> Vec<(usize, onceward::store::RecordId, onceward::store::Version)> {
+        let unfinished = |(at, reply): (usize, &Option<Reply>)| match reply {
+            Some(Reply::Found(record)) if record.result.is_none() => {
+                Some((at, self.ops[at].id, record.version()))
+            }
+            _ => None,
+        };
+        self.replies.iter().enumerate().filter_map(unfinished).collect()
+    }
+
     pub(crate) fn is_answered(&self) -> bool {
         self.replies.iter().all(Option::is_some)
     }

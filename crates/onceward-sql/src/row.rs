@@ -9,27 +9,37 @@ use onceward::store::{Owner, Page, Record, RecordId, Scan, Stamp, StoreError};
 pub(crate) const COLUMNS: &str = "id, owner, head, result, lease_until, expires_at";
 
 /// The same for a listing, which needs no more of a result than that it is there.
-pub(crate) const LISTED_COLUMNS: &str = "id, owner, head, substr(result, 1, 1), lease_until, expires_at";
+pub(crate) const LISTED_COLUMNS: &str = "id, owner, head, \
+    CASE WHEN length(result) = 0 THEN result ELSE substr(result, 1, 1) END, lease_until, expires_at";
 
 const LONGEST_PAGE: usize = 10_000;
 
 /// A row as the driver gave it.
 pub(crate) type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64, i64);
 
-/// Checks a row's shape.
+/// A row's record. One of the wrong shape is unreadable, which troubles no other key.
 pub(crate) fn record(row: Row, read_at: Timestamp) -> Result<(RecordId, Record), StoreError> {
     let (id, owner, head, result, lease_until, expires_at) = row;
     let id = RecordId(id.try_into().map_err(|_| malformed("its id is not 32 bytes long"))?);
-    let owner =
-        Owner(owner.try_into().map_err(|_| malformed(format!("the owner of {id} is not 16 bytes long")))?);
-    if result.as_ref().is_some_and(Vec::is_empty) {
-        return Err(malformed(format!("the result of {id} is empty")));
-    }
     let (lease_until, expires_at) = (Timestamp(lease_until), Timestamp(expires_at));
-    Ok((
-        id,
-        Record { owner, head: head.into(), result: result.map(Into::into), lease_until, expires_at, read_at },
-    ))
+    let record = match owner.try_into().map(Owner) {
+        Ok(owner) if !result.as_ref().is_some_and(Vec::is_empty) => Record {
+            owner,
+            head: head.into(),
+            result: result.map(Into::into),
+            lease_until,
+            expires_at,
+            read_at,
+        },
+        _ => Record { expires_at, ..Record::unreadable(read_at) },
+    };
+    Ok((id, record))
+}
+
+/// Stands for a row with a value of the wrong type, which SQLite allows.
+#[cfg(feature = "sqlite")]
+pub(crate) fn mistyped(id: Vec<u8>, now: Timestamp) -> Row {
+    (id, Vec::new(), Vec::new(), None, 0, Record::unreadable(now).expires_at.0)
 }
 
 pub(crate) fn malformed(cause: impl fmt::Display) -> StoreError {

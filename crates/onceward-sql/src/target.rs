@@ -10,6 +10,12 @@ use crate::Table;
 /// How long opening may take, the wait for another instance's migration included.
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
+const SERVER_OPTIONS: &str =
+    "table schema sslmode ssl-mode ssl-ca sslcert ssl-cert sslkey ssl-key statement-cache-capacity";
+const POSTGRES_OPTIONS: &str =
+    "sslrootcert ssl-root-cert host hostaddr port dbname user password application_name options";
+const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket timezone time-zone";
+
 /// A store URL, split into our part and the driver's. It is not `Debug`, since it may hold a password.
 pub(crate) struct Target {
     pub(crate) kind: Kind,
@@ -34,6 +40,23 @@ impl Kind {
             Self::Mysql => "mysql",
         }
     }
+
+    /// Refuses an option that sqlx does not know. It would ignore it, and on PostgreSQL log it with its value.
+    fn check_option(self, name: &str) -> Result<(), String> {
+        let own = match self {
+            // sqlx refuses these by itself.
+            Self::Sqlite => return Ok(()),
+            Self::Postgres if name.starts_with("options[") && name.ends_with(']') => return Ok(()),
+            Self::Postgres => POSTGRES_OPTIONS,
+            Self::Mysql => MYSQL_OPTIONS,
+        };
+        let known = SERVER_OPTIONS.split(' ').chain(own.split(' '));
+        if known.clone().any(|option| option == name) {
+            Ok(())
+        } else {
+            Err(known.collect::<Vec<_>>().join(", "))
+        }
+    }
 }
 
 impl Target {
@@ -56,6 +79,13 @@ impl Target {
         let (mut table, mut schema) = (Table::default(), None);
         let mut others = form_urlencoded::Serializer::new(String::new());
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            kind.check_option(&name).map_err(|known| {
+                // With a bare `?` in a password, the name is a piece of it.
+                let hidden = query.contains('@') && !place.contains('@');
+                let option =
+                    if hidden { "an unknown option".into() } else { format!("the unknown option {name:?}") };
+                StoreError::setup(format!("the {} URL has {option}; it takes {known}", kind.name()))
+            })?;
             match &*name {
                 "table" => table = Table::new(&value)?,
                 "schema" => schema = Some(value),

@@ -8,10 +8,10 @@ use crate::decision::{Decision, decide};
 use crate::engine::Busy;
 use crate::policy::{OnUnknown, PolicyError};
 use crate::raw::{
-    Admission, Ending, Request, Start, Stored, apply_in, broken_contract, commit, outcome_of, rollback,
+    Admission, Ending, Request, Start, Stored, apply_in, broken_contract, commit, outcome_of, rollback, undo,
 };
 use crate::record::Head;
-use crate::store::{Action, Bytes, Op, Reply, Rivals, Transaction, Write};
+use crate::store::{Action, Bytes, Op, Reply, Rivals, Savepoint, Transaction, Write};
 use crate::{Attempt, Doubt, Engine, Error, Fingerprint, Operation, Outcome, Policy, Refusal};
 
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -127,16 +127,16 @@ impl Inbox {
                 marks.commit(unit).await.map_or_else(Handled::refused, |_| Handled::Processed(value))
             }
             Err(error) => {
-                rollback(unit).await;
+                let undone = undo(unit).await;
                 marks.report(Outcome::Failure);
-                Handled::Failed(Error::Failed(error))
+                undone.map_or_else(Handled::refused, |()| Handled::Failed(Error::Failed(error)))
             }
         }
     }
 
     /// Marks an event as handled inside your transaction, and says whether it is new. Handle it before you commit.
     /// See [`mark_batch`](Self::mark_batch).
-    pub async fn mark_if_first_seen(&self, unit: impl Transaction, event_id: &str) -> Result<bool, Error> {
+    pub async fn mark_if_first_seen(&self, unit: impl Savepoint, event_id: &str) -> Result<bool, Error> {
         Ok(!self.mark_batch(unit, [event_id], |id| id).await?.is_empty())
     }
 
@@ -144,12 +144,12 @@ impl Inbox {
     /// order, each id once. Handle them before you commit.
     ///
     /// It waits up to `wait.max_duration` for rivals that have not committed. If an event is still held elsewhere
-    /// then, the error is [`Refusal::InProgress`], or the database's own timeout. After any error none is marked.
+    /// then, the error is [`Refusal::InProgress`]. After any error none is marked.
     ///
     /// Cancelling it leaves all marked or none, so roll back then, as after any event that you did not handle.
     pub async fn mark_batch<Event>(
         &self,
-        mut unit: impl Transaction,
+        mut unit: impl Savepoint,
         events: impl IntoIterator<Item = Event>,
         id_of: impl Fn(&Event) -> &str,
     ) -> Result<Vec<Event>, Error> {

@@ -18,9 +18,9 @@ rules! {
     a_cancelled_batch_marks_all_or_none,
     each_form_waits_for_a_rival_and_handles_the_event_if_that_rolls_back,
     an_event_under_a_lease_is_busy_and_runs_again_after_a_crash,
+    an_event_that_stays_held_is_busy_and_never_seen_or_left_out,
     retention_is_seven_days_or_as_set_and_no_payload_is_stored;
     on servers:
-    an_event_that_stays_held_is_busy_and_never_seen_or_left_out,
     the_loser_of_a_deadlock_is_told_to_restart,
 }
 
@@ -197,8 +197,7 @@ async fn an_event_that_stays_held_is_busy_and_never_seen_or_left_out<S: Backend>
     let handled = process(&bench, &inbox, &mut transaction, "held", 9).await;
     assert!(matches!(handled, Handled::Busy), "{handled:?}");
     let batch = inbox.mark_batch(bench.store.unit(&mut transaction), ["a", "held", "z"], |id| id).await;
-    // MySQL reports its own timeout for a batch.
-    assert!(matches!(batch, Err(Error::NotRun(Refusal::InProgress | Refusal::Store(_)))), "{batch:?}");
+    assert!(matches!(batch, Err(Error::NotRun(Refusal::InProgress))), "{batch:?}");
     effect::<S>(&mut transaction, 1).await.unwrap();
     transaction.commit().await.unwrap();
 

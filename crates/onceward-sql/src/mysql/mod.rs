@@ -13,10 +13,11 @@ use onceward::store::{
     BoxFuture, Capacity, Durability, Op, Page, RecordId, Reply, Scan, Store, StoreError, StoreErrorKind,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
-use sqlx::{ConnectOptions, FromRow, MySql, MySqlConnection, MySqlPool, Row as _};
+use sqlx::{Executor, FromRow, MySql, MySqlConnection, MySqlPool, Row as _, SqlStr};
 
 pub(crate) use self::schema::schema;
-use self::script::{NOW, Script, Seen, literal};
+pub(crate) use self::script::Seen;
+use self::script::{NOW, Script, literal};
 use crate::Table;
 use crate::batch::Batch;
 use crate::held::{Held, driver_failure};
@@ -28,6 +29,7 @@ use crate::transaction::Holders;
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
     SET autocommit = 1, completion_type = 0, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60";
 
+const DUPLICATE_KEY: u16 = 1062;
 const TABLE_DENIED: u16 = 1142;
 const NO_SUCH_TABLE: u16 = 1146;
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
@@ -46,6 +48,7 @@ struct Shared {
     table: String,
     max_allowed_packet: usize,
     holders: Holders,
+    completion: SqlStr,
 }
 
 impl MysqlStore {
@@ -81,18 +84,43 @@ impl MysqlStore {
         })
         .await?;
         let (table, holders) = (table.quoted('`', ""), Holders::default());
-        Ok(Self { shared: Arc::new(Shared { options, held, location, table, max_allowed_packet, holders }) })
+        let completion = transaction::completion(&table);
+        Ok(Self {
+            shared: Arc::new(Shared {
+                options,
+                held,
+                location,
+                table,
+                max_allowed_packet,
+                holders,
+                completion,
+            }),
+        })
     }
 
-    /// Options for the application's own connections to the store's database. sqlx's statement log is off,
-    /// since the text of a completion holds the result.
+    /// Options for the application's own connections to the store's database.
     pub fn connect_options(&self) -> MySqlConnectOptions {
-        self.shared.options.clone().disable_statement_logging()
+        self.shared.options.clone()
     }
 
-    /// A new pool with [`connect_options`](Self::connect_options). It connects on first use.
+    /// A new pool with [`connect_options`](Self::connect_options) and [`pool_options`](Self::pool_options). It
+    /// connects on first use.
     pub fn pool(&self) -> MySqlPool {
-        MySqlPoolOptions::new().connect_lazy_with(self.connect_options())
+        self.pool_options().connect_lazy_with(self.connect_options())
+    }
+
+    /// Options for a pool whose connections prepare the store's one bound statement as they connect. sqlx can't go on
+    /// with a MySQL connection that was cancelled while it prepared a statement.
+    pub fn pool_options(&self) -> MySqlPoolOptions {
+        let completion = self.shared.completion.clone();
+        MySqlPoolOptions::new().after_connect(move |connection, _| {
+            let completion = completion.clone();
+            Box::pin(async move {
+                // Whatever is wrong with the statement is told when it is used.
+                _ = connection.prepare(completion).await;
+                Ok(())
+            })
+        })
     }
 
     crate::transaction::entry_points!(MySql);
@@ -231,8 +259,8 @@ impl Store for MysqlStore {
     }
 
     fn capacity(&self) -> Capacity {
-        // A record travels in hex, and its head needs room too.
-        let record = self.shared.max_allowed_packet / 2;
+        // The head needs room too.
+        let record = self.shared.max_allowed_packet;
         let default = Capacity::default();
         Capacity { lanes: 2, batch: 500, result_bytes: (record - record / 16).min(default.result_bytes) }
     }

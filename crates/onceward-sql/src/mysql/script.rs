@@ -1,10 +1,11 @@
-//! Statements as text, several to a round trip. Every value is bytes or an integer, so none needs quoting.
+//! Statements as text, several to a round trip. Every value is bytes or an integer, so none needs quoting. Only a
+//! large record is bound, since hex would double it.
 
 use std::collections::HashMap;
 use std::fmt::Write as _;
 
 use onceward::Timestamp;
-use onceward::store::{Owner, Record, RecordId, StoreError};
+use onceward::store::{Bytes, Owner, Record, RecordId, StoreError};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
 
@@ -17,6 +18,20 @@ pub(super) const NOW: &str = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIME
 /// Ids in one `IN` list. MariaDB turns a list of 1,000 into a join, which may lock other rows.
 const LIST: usize = 500;
 
+/// Room for a packet's header and its small parameters.
+const FRAMING: usize = 256;
+
+/// The most bytes of head and result that travel as text.
+const LARGEST_LITERAL: usize = 64 << 10;
+
+/// Refuses a statement of this size if the server would close the connection, and with it the caller's transaction.
+pub(super) fn check_size(bytes: usize, max_allowed_packet: usize) -> sqlx::Result<()> {
+    if bytes + FRAMING > max_allowed_packet {
+        return Err(sqlx::Error::InvalidArgument("a record is too large for max_allowed_packet".into()));
+    }
+    Ok(())
+}
+
 pub(super) fn literal(bytes: &[u8]) -> String {
     format!("X'{}'", hex::encode(bytes))
 }
@@ -25,18 +40,26 @@ pub(super) fn literal(bytes: &[u8]) -> String {
 pub(super) struct Script<'a> {
     table: &'a str,
     room: usize,
-    packets: Vec<String>,
+    packets: Vec<Packet>,
+}
+
+enum Packet {
+    Text(String),
+    /// One statement, whose parameters are a record's columns.
+    Bound(String, RecordId, Record),
 }
 
 impl<'a> Script<'a> {
     pub(super) fn new(table: &'a str, max_allowed_packet: usize) -> Self {
-        Self { table, room: max_allowed_packet.saturating_sub(64), packets: Vec::new() }
+        Self { table, room: max_allowed_packet.saturating_sub(FRAMING), packets: Vec::new() }
     }
 
     pub(super) fn push(&mut self, statement: &str) -> &mut Self {
         match self.packets.last_mut() {
-            Some(packet) if packet.len() + statement.len() < self.room => _ = write!(packet, ";{statement}"),
-            _ => self.packets.push(statement.into()),
+            Some(Packet::Text(packet)) if packet.len() + statement.len() < self.room => {
+                _ = write!(packet, ";{statement}")
+            }
+            _ => self.packets.push(Packet::Text(statement.into())),
         }
         self
     }
@@ -100,20 +123,19 @@ impl<'a> Script<'a> {
         transactional: bool,
         assignments: &str,
     ) -> &mut Self {
-        let start = format!("INSERT INTO {} ({COLUMNS}, done, transactional) VALUES ", self.table);
+        let start = insert_into(self.table);
         let end = format!(" ON DUPLICATE KEY UPDATE {assignments}");
         let mut rows = String::new();
         for (id, record) in records {
-            let row = format!(
-                "({},{},{},{},{},{},{},{transactional})",
-                literal(&id.0),
-                literal(&record.owner.0),
-                literal(&record.head),
-                record.result.as_deref().map_or("NULL".into(), literal),
-                record.lease_until.0,
-                record.expires_at.0,
-                record.result.is_some(),
-            );
+            if size(record) > LARGEST_LITERAL {
+                if !rows.is_empty() {
+                    self.push(&format!("{start}{}{end}", std::mem::take(&mut rows)));
+                }
+                let statement = format!("{start}(?, ?, ?, ?, ?, ?, ?, {transactional}){end}");
+                self.packets.push(Packet::Bound(statement, *id, record.clone()));
+                continue;
+            }
+            let row = values(id, record, transactional);
             if !rows.is_empty() && start.len() + rows.len() + row.len() + end.len() >= self.room {
                 self.push(&format!("{start}{}{end}", std::mem::take(&mut rows)));
             }
@@ -128,21 +150,55 @@ impl<'a> Script<'a> {
     /// Runs the statements up to the first that fails, and leaves the script empty.
     pub(super) async fn run(&mut self, connection: &mut MySqlConnection) -> sqlx::Result<Vec<MySqlRow>> {
         let packets = std::mem::take(&mut self.packets);
-        if packets.iter().any(|packet| packet.len() > self.room) {
-            // The server would close the connection, and with it the caller's transaction.
-            return Err(sqlx::Error::InvalidArgument("a record is too large for max_allowed_packet".into()));
+        for packet in &packets {
+            let bytes = match packet {
+                Packet::Text(text) => text.len(),
+                Packet::Bound(_, _, record) => size(record),
+            };
+            check_size(bytes, self.room + FRAMING)?;
         }
         let mut rows = Vec::new();
         for packet in packets {
-            rows.append(&mut connection.fetch_all(AssertSqlSafe(packet)).await?);
+            match packet {
+                Packet::Text(text) => rows.append(&mut connection.fetch_all(AssertSqlSafe(text)).await?),
+                Packet::Bound(statement, id, record) => {
+                    let query =
+                        sqlx::query(AssertSqlSafe(statement)).bind(&id.0[..]).bind(&record.owner.0[..]);
+                    let query = query.bind(&record.head[..]).bind(record.result.as_deref());
+                    let query = query.bind(record.lease_until.0).bind(record.expires_at.0);
+                    query.bind(record.result.is_some()).execute(&mut *connection).await?;
+                }
+            }
         }
         Ok(rows)
     }
 }
 
+/// The start of a statement that inserts rows of [`values`].
+pub(super) fn insert_into(table: &str) -> String {
+    format!("INSERT INTO {table} ({COLUMNS}, done, transactional) VALUES ")
+}
+
+pub(super) fn values(id: &RecordId, record: &Record, transactional: bool) -> String {
+    format!(
+        "({},{},{},{},{},{},{},{transactional})",
+        literal(&id.0),
+        literal(&record.owner.0),
+        literal(&record.head),
+        record.result.as_deref().map_or("NULL".into(), literal),
+        record.lease_until.0,
+        record.expires_at.0,
+        record.result.is_some(),
+    )
+}
+
+fn size(record: &Record) -> usize {
+    record.head.len() + record.result.as_ref().map_or(0, Bytes::len)
+}
+
 /// What a script read.
 #[derive(Default)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub(super) now: Timestamp,
     pub(super) records: HashMap<RecordId, Record>,
     /// Each record's last writer, and whether that was an application's transaction.
@@ -172,6 +228,8 @@ impl Seen {
     /// If a write to this record is not committed, whether an application's transaction made it.
     pub(super) fn uncommitted(&self, id: &RecordId) -> Option<bool> {
         let (owner, transactional) = self.writers.get(id)?;
-        self.records.get(id).is_none_or(|committed| committed.owner != *owner).then_some(*transactional)
+        let unreadable = Record::unreadable(self.now).version();
+        let differs = |committed: &Record| committed.owner != *owner && committed.version() != unreadable;
+        self.records.get(id).is_none_or(differs).then_some(*transactional)
     }
 }

@@ -1,56 +1,115 @@
 //! The transactional mode on MySQL.
 //!
 //! Committed records are read on the store's own connections. In the application's transaction that read would see a
-//! stale snapshot, or at SERIALIZABLE lock the gap around a missing id. Statements are text, because a connection
-//! does not survive being cancelled while it prepares one.
+//! stale snapshot, or at SERIALIZABLE lock the gap around a missing id. Claims are text, because a connection
+//! does not survive being cancelled while it prepares a statement. The completion is bound, because sqlx logs text.
 
 use std::time::Duration;
 
-use onceward::store::{BoxFuture, RecordId, Reply, Rivals, StoreError, Write};
-use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection};
+use onceward::store::{Action, BoxFuture, RecordId, Reply, Rivals, StoreError, Write};
+use sqlx::mysql::MySqlTransactionManager;
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, SqlSafeStr, SqlStr};
+use sqlx_core::transaction::TransactionManager;
 
 use super::plan::Plan;
-use super::script::{NOW, Seen, literal};
-use super::{LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure};
+use super::script::{NOW, Seen, check_size, insert_into, values};
+use super::{DUPLICATE_KEY, LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure};
 use crate::batch::Batch;
 use crate::row::millis;
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
 
 const RESTORE_WAIT: &str = "SET innodb_lock_wait_timeout = @onceward_wait";
+const RESTORE_AUTOCOMMIT: &str = "SET autocommit = @onceward_autocommit";
+
+/// Limits the wait for a lock. The setting is in whole seconds. MariaDB takes zero, but would then give up on any lock
+/// of a moment.
+fn limit_wait(wait: Duration) -> String {
+    let seconds = wait.as_secs().clamp(1, 100_000_000);
+    format!("SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
+}
+
+pub(super) fn completion(table: &str) -> SqlStr {
+    let statement = format!(
+        "UPDATE {table} SET head = ?, result = ?, done = ?, lease_until = {NOW} + ?, expires_at = {NOW} + ? \
+         WHERE id = ? AND owner = ?"
+    );
+    AssertSqlSafe(std::sync::Arc::<str>::from(statement)).into_sql_str()
+}
 
 impl Dialect for MysqlStore {
     type Db = MySql;
 }
 
 impl MysqlStore {
-    async fn claim_pending(
+    /// Answers what the committed records and this process's other units decide.
+    async fn look_first(
         &self,
-        connection: &mut MySqlConnection,
         batch: &mut Batch<'_>,
         rivals: Rivals,
         hold: &mut Hold,
     ) -> Result<(), StoreError> {
         let pending = batch.pending();
+        if pending.is_empty() {
+            return Ok(());
+        }
         let mut loan = self.shared.held.take().await?;
         let seen = self.look(&mut loan.connection, &pending).await;
         let seen = loan.finish(seen)?;
-
-        let (mut plan, reports) = (Plan::default(), rivals == Rivals::Report);
         for (at, op) in pending {
             // The uncommitted write may be this transaction's own, which only a read in it can tell.
-            let (stored, uncommitted) = (seen.records.get(&op.id), seen.uncommitted(&op.id).is_some());
-            let outdated = uncommitted && stored.is_none_or(|record| record.lapsed());
+            let stored = seen.records.get(&op.id);
+            let outdated = seen.uncommitted(&op.id).is_some() && stored.is_none_or(|record| record.lapsed());
             if !outdated && batch.judge(at, stored, seen.now).is_none() {
                 continue;
             }
-            if !hold.take(&self.shared.holders, op.id) && reports {
+            if !hold.take(&self.shared.holders, op.id) && rivals == Rivals::Report {
                 batch.answer(at, Reply::Locked);
-            } else {
-                plan.add(at, op, !(uncommitted && reports), &seen);
             }
         }
-        if plan.len() == 0 {
-            return Ok(());
+        hold.seen = seen;
+        Ok(())
+    }
+
+    /// A lone claim of a key that looked free is a plain insert, whose success is its answer.
+    async fn begin_with_insert(
+        &self,
+        connection: &mut MySqlConnection,
+        begin: &str,
+        batch: &mut Batch<'_>,
+        seen: &Seen,
+    ) -> Result<bool, StoreError> {
+        let [(at, op)] = batch.pending()[..] else { return Ok(false) };
+        let Action::Claim(write) = &op.action else { return Ok(false) };
+        if write.result.is_some() || seen.records.contains_key(&op.id) || seen.writers.contains_key(&op.id) {
+            return Ok(false);
+        }
+        let (insert, row) = (insert_into(&self.shared.table), values(&op.id, &write.record(seen.now), true));
+        let script = format!("{begin}; {}; {insert}{row}; {RESTORE_WAIT}", limit_wait(Duration::ZERO));
+        let Err(error) =
+            MySqlTransactionManager::begin(connection, Some(AssertSqlSafe(script).into_sql_str())).await
+        else {
+            batch.answer(at, Reply::Applied);
+            return Ok(true);
+        };
+        match error_number(&error) {
+            Some(DUPLICATE_KEY) => {}
+            Some(LOCK_WAIT_TIMEOUT) => batch.answer(at, Reply::Locked),
+            _ => return Err(failure(error)),
+        }
+        let undo = format!("ROLLBACK; {RESTORE_WAIT}; {RESTORE_AUTOCOMMIT}");
+        Self::execute(connection, undo).await.map(|()| false).map_err(failure)
+    }
+
+    async fn claim_pending(
+        &self,
+        connection: &mut MySqlConnection,
+        batch: &mut Batch<'_>,
+        rivals: Rivals,
+        seen: Seen,
+    ) -> Result<(), StoreError> {
+        let (mut plan, reports) = (Plan::default(), rivals == Rivals::Report);
+        for (at, op) in batch.pending() {
+            plan.add(at, op, !(reports && seen.uncommitted(&op.id).is_some()), &seen);
         }
         let Some(locked) = self.lock(connection, &plan, rivals).await? else { return Ok(()) };
         let writes = plan.judge(batch, &seen, &locked);
@@ -74,32 +133,30 @@ impl MysqlStore {
             Rivals::Report => (Duration::ZERO, "FOR UPDATE SKIP LOCKED"),
             Rivals::Await(wait) => (wait, "FOR UPDATE"),
         };
-        // The setting is in whole seconds. MariaDB takes zero, but would then give up on any lock of a moment.
-        let seconds = wait.as_secs().clamp(1, 100_000_000);
         let mut script = self.script();
-        script.push(&format!(
-            "SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}"
-        ));
+        script.push(&limit_wait(wait)).push("SAVEPOINT onceward_claim");
         plan.lock(&mut script, true, locking);
         let error = match script.push(RESTORE_WAIT).run(connection).await {
             Ok(rows) => return Seen::from_rows(rows).map(Some),
             Err(error) => error,
         };
-        if error_number(&error).is_some() {
-            connection.execute(RESTORE_WAIT).await.map_err(failure)?;
+        match error_number(&error) {
+            Some(LOCK_WAIT_TIMEOUT) => {
+                // An earlier statement may have inserted rows.
+                script.push(RESTORE_WAIT).push("ROLLBACK TO SAVEPOINT onceward_claim");
+                return script.run(connection).await.map(|_| None).map_err(failure);
+            }
+            Some(_) => _ = connection.execute(RESTORE_WAIT).await.map_err(failure)?,
+            None => {}
         }
-        // With more than one operation, an earlier statement may have inserted rows.
-        if error_number(&error) == Some(LOCK_WAIT_TIMEOUT) && plan.len() == 1 {
-            Ok(None)
-        } else {
-            Err(failure(error))
-        }
+        Err(failure(error))
     }
 }
 
 impl Steps<MySqlConnection> for MysqlStore {
     // After a deadlock the transaction is gone with its savepoints, and `COMMIT` would succeed.
     const PROBE: &'static str = "RELEASE SAVEPOINT onceward";
+    const RESTORE: Option<&'static str> = Some(RESTORE_AUTOCOMMIT);
 
     fn failure(error: sqlx::Error) -> StoreError {
         failure(error)
@@ -107,11 +164,35 @@ impl Steps<MySqlConnection> for MysqlStore {
 
     fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {
         let level = isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; "));
-        format!("{}START TRANSACTION; SAVEPOINT onceward", level.unwrap_or_default())
+        // With autocommit, what an operation writes after a deadlock would stand without its record.
+        format!(
+            "SET @onceward_autocommit = @@autocommit, autocommit = 0; {}START TRANSACTION; SAVEPOINT onceward",
+            level.unwrap_or_default()
+        )
     }
 
     fn execute(connection: &mut MySqlConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn screen<'a>(
+        &'a self,
+        batch: &'a mut Batch<'_>,
+        rivals: Rivals,
+        hold: &'a mut Hold,
+        _: bool,
+    ) -> BoxFuture<'a, Result<(), StoreError>> {
+        Box::pin(self.look_first(batch, rivals, hold))
+    }
+
+    fn begin_claiming<'a>(
+        &'a self,
+        connection: &'a mut MySqlConnection,
+        begin: &'a str,
+        batch: &'a mut Batch<'_>,
+        hold: &'a Hold,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        Box::pin(self.begin_with_insert(connection, begin, batch, &hold.seen))
     }
 
     fn claim<'a>(
@@ -121,7 +202,7 @@ impl Steps<MySqlConnection> for MysqlStore {
         rivals: Rivals,
         hold: &'a mut Hold,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.claim_pending(connection, batch, rivals, hold))
+        Box::pin(self.claim_pending(connection, batch, rivals, std::mem::take(&mut hold.seen)))
     }
 
     fn complete<'a>(
@@ -131,17 +212,16 @@ impl Steps<MySqlConnection> for MysqlStore {
         write: &'a Write,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
         Box::pin(async move {
-            let (table, lease, keep) = (&self.shared.table, millis(write.lease), millis(write.keep));
-            let (id, owner, head) = (literal(&id.0), literal(&write.owner.0), literal(&write.head));
-            let (result, done) =
-                (write.result.as_deref().map_or("NULL".into(), literal), write.result.is_some());
-            let mut script = self.script();
-            script.push(&format!(
-                "UPDATE {table} SET head = {head}, result = {result}, done = {done}, lease_until = {NOW} + {lease}, \
-                 expires_at = {NOW} + {lease} + {keep} WHERE id = {id} AND owner = {owner}"
-            ));
-            script.push(&format!("SELECT 1 FROM {table} WHERE id = {id} AND owner = {owner} FOR UPDATE"));
-            Ok(!script.run(connection).await.map_err(failure)?.is_empty())
+            check_size(write.size(), self.shared.max_allowed_packet).map_err(failure)?;
+            let update = sqlx::query(self.shared.completion.clone())
+                .bind(&write.head[..])
+                .bind(write.result.as_deref())
+                .bind(write.result.is_some())
+                .bind(millis(write.lease))
+                .bind(millis(write.lease) + millis(write.keep))
+                .bind(&id.0[..])
+                .bind(&write.owner.0[..]);
+            Ok(update.execute(connection).await.map_err(failure)?.rows_affected() == 1)
         })
     }
 }

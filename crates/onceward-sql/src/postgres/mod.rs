@@ -168,7 +168,7 @@ impl Store for PostgresStore {
             let (after, last, limit) = (hex::encode(&window.after), hex::encode(&window.last), window.limit);
             let script = format!(
                 "{HOUSEKEEPING} SELECT {LISTED_COLUMNS}, {NOW} FROM {source} WHERE expires_at > {NOW} \
-                 AND id > decode('{after}', 'hex') AND id <= decode('{last}', 'hex') ORDER BY id LIMIT {limit}"
+                 AND length(id) = 32 AND id > decode('{after}', 'hex') AND id <= decode('{last}', 'hex') ORDER BY id LIMIT {limit}"
             );
             let rows = self.shared.held.fetch(script).await?;
             let records = rows.iter().map(|found| {

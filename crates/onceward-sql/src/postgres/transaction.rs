@@ -1,6 +1,6 @@
 //! The transactional mode on PostgreSQL.
 
-use onceward::store::{BoxFuture, RecordId, Rivals, StoreError, Write};
+use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, Store, StoreError, Write};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, SqlSafeStr, SqlStr};
 
 use super::call::{self, Mode, ROUNDS, SHORT_WAIT};
@@ -25,6 +25,34 @@ pub(super) fn completion(table: &Table) -> SqlStr {
 
 impl Dialect for PostgresStore {
     type Db = Postgres;
+}
+
+impl PostgresStore {
+    /// Reads the unfinished records again outside the transaction, whose snapshot may not show that their leases were
+    /// renewed or completed.
+    async fn refresh(&self, connection: &mut PgConnection, batch: &mut Batch<'_>) -> Result<(), StoreError> {
+        let unfinished = batch.unfinished();
+        if unfinished.is_empty() {
+            return Ok(());
+        }
+        let reads: Vec<_> =
+            unfinished.iter().map(|(_, id, _)| Op { id: *id, action: Action::Read }).collect();
+        for ((at, id, seen), reply) in unfinished.into_iter().zip(self.apply(&reads).await?) {
+            let serves = matches!(&reply, Reply::Found(record) if record.version() == seen
+                || record.result.is_some()
+                || (record.owner == seen.owner && !record.lapsed()));
+            if !serves {
+                // A snapshot that is stale can never write this row, and here gets its serialization failure.
+                let lock = format!(
+                    "SELECT FROM {} WHERE id = decode('{id}', 'hex') FOR SHARE SKIP LOCKED",
+                    self.shared.table
+                );
+                Self::execute(connection, lock).await.map_err(failure)?;
+            }
+            batch.answer(at, if serves { reply } else { Reply::Locked });
+        }
+        Ok(())
+    }
 }
 
 impl Steps<PgConnection> for PostgresStore {
@@ -60,7 +88,7 @@ impl Steps<PgConnection> for PostgresStore {
                     call::round(connection, &self.shared.apply, batch, mode, round == 0).await?;
                 }
             }
-            Ok(())
+            self.refresh(connection, batch).await
         })
     }
 

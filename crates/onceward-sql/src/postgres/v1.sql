@@ -89,6 +89,9 @@ BEGIN
                     AS op(kind, free, id, owner, head, result, lease, keep, seen_owner, seen_lease, seen_done)
                 WHERE op.free AND op.kind IN (2, 3, 4) AND r.id = ANY (ARRAY[op.id]) AND CASE
                     WHEN r.expires_at <= now_ms THEN op.kind = 2
+                    -- A malformed row has the version of an unreadable record.
+                    WHEN op.kind = 3 AND (length(r.owner) <> 16 OR length(r.result) = 0) THEN
+                        (op.seen_owner, op.seen_lease, op.seen_done) = (decode(repeat('00', 16), 'hex'), 0, true)
                     WHEN op.kind = 3 THEN
                         (r.owner, r.lease_until, r.result IS NOT NULL) = (op.seen_owner, op.seen_lease, op.seen_done)
                     ELSE op.kind = 4 AND r.owner = op.owner AND r.result IS NULL

@@ -1,6 +1,7 @@
 //! The SQLite store.
 
 mod file;
+mod lock;
 mod records;
 mod transaction;
 mod wal;

@@ -150,12 +150,11 @@ impl Records {
     ) -> Result<Page, StoreError> {
         let source = if lapsed_only { self.lapsed_source.clone() } else { format!("{} WHERE", self.table) };
         let mut select = self.statement(&format!(
-            "SELECT {LISTED_COLUMNS} FROM {source} expires_at > ?1 AND id > ?2 AND id <= ?3 ORDER BY id LIMIT ?4"
+            "SELECT {LISTED_COLUMNS} FROM {source} expires_at > ?1 AND id > ?2 AND id <= ?3 \
+             AND length(id) = 32 ORDER BY id LIMIT ?4"
         ))?;
         let rows = select
-            .query_map(params![now.0, window.after, window.last, window.limit as i64], |row| {
-                Row::try_from(row)
-            })
+            .query_map(params![now.0, window.after, window.last, window.limit as i64], |row| decode(row, now))
             .map_err(failure)?;
         Ok(window
             .page(rows.map(|found| row::record(found.map_err(failure)?, now)).collect::<Result<_, _>>()?))
@@ -184,12 +183,16 @@ impl Records {
     }
 }
 
+fn decode(found: &rusqlite::Row<'_>, now: Timestamp) -> rusqlite::Result<Row> {
+    Row::try_from(found).or_else(|_| Ok(row::mistyped(found.get(0)?, now)))
+}
+
 /// The rowid and the record with this id, expired or not.
 fn find(
     select: &mut CachedStatement<'_>,
     id: &RecordId,
     now: Timestamp,
 ) -> Result<Option<(i64, Record)>, StoreError> {
-    let found = select.query_row([id.0], |row| Ok((row.get(6)?, Row::try_from(row)?))).optional();
+    let found = select.query_row([id.0], |row| Ok((row.get(6)?, decode(row, now)?))).optional();
     found.map_err(failure)?.map(|(rowid, found)| Ok((rowid, row::record(found, now)?.1))).transpose()
 }

@@ -1,12 +1,14 @@
 //! The transactional mode on SQLite, where a transaction that writes has the database to itself.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
-use sqlx::{AssertSqlSafe, Executor, QueryBuilder, Sqlite, SqliteConnection};
+use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, QueryBuilder, Row as _, Sqlite, SqliteConnection};
 
 use super::SqliteStore;
 use super::file::BUSY_TIMEOUT;
+use super::lock;
 use crate::batch::Batch;
 use crate::row::{self, COLUMNS, Row};
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
@@ -44,10 +46,11 @@ impl SqliteStore {
         let mut select = QueryBuilder::new(format!("SELECT {COLUMNS} FROM {table} WHERE id IN ("));
         let mut ids = select.separated(", ");
         chunk.iter().for_each(|(_, op)| _ = ids.push_bind(&op.id.0[..]));
-        let rows: Vec<Row> =
-            select.push(")").build_query_as().fetch_all(&mut *connection).await.map_err(Self::failure)?;
-        let stored =
-            rows.into_iter().map(|found| row::record(found, now)).collect::<Result<HashMap<_, _>, _>>()?;
+        let mut stored = HashMap::new();
+        for found in select.push(")").build().fetch_all(&mut *connection).await.map_err(Self::failure)? {
+            let found = Row::from_row(&found).or_else(|_| found.try_get(0).map(|id| row::mistyped(id, now)));
+            stored.extend([row::record(found.map_err(Self::failure)?, now)?]);
+        }
 
         let mut writes = Vec::new();
         for (at, op) in chunk {
@@ -86,12 +89,21 @@ impl Steps<SqliteConnection> for SqliteStore {
         StoreError::new(kind, format!("SQLite: {error}"))
     }
 
-    fn begin_statement(_: Option<Isolation>, writes: bool) -> String {
-        if writes { "BEGIN IMMEDIATE" } else { "BEGIN" }.into()
+    fn begin_statement(_: Option<Isolation>, eager: bool) -> String {
+        if eager { "BEGIN IMMEDIATE" } else { "BEGIN" }.into()
     }
 
     fn execute(connection: &mut SqliteConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn settle(connection: &mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(connection.ping())
+    }
+
+    fn settle_now(connection: &mut SqliteConnection) {
+        // The connection's own thread answers, so this waits only for a statement that is running.
+        _ = futures_executor::block_on(connection.ping());
     }
 
     fn screen<'a>(
@@ -113,14 +125,20 @@ impl Steps<SqliteConnection> for SqliteStore {
             }
             if begins && !(has_ops && batch.is_answered()) {
                 // SQLite's own waiting sleeps and is not fair, so this process's writers queue here.
-                let wait = match rivals {
-                    Rivals::Await(wait) if has_ops => wait,
-                    _ => BUSY_TIMEOUT,
+                let patience = match rivals {
+                    Rivals::Await(wait) if has_ops => Some(wait),
+                    _ => None,
                 };
-                let turn = tokio::time::timeout(wait, self.shared.turns.clone().lock_owned()).await;
-                let late =
-                    |_| StoreError::not_applied("another transaction holds the SQLite database's write lock");
-                hold.turn = Some(turn.map_err(late)?);
+                let (started, turn) = (Instant::now(), self.shared.turns.clone().lock_owned());
+                hold.turn = tokio::time::timeout(patience.unwrap_or(BUSY_TIMEOUT), turn).await.ok();
+                hold.queued = started.elapsed();
+                if hold.turn.is_none() && patience.is_none() {
+                    return Err(StoreError::not_applied(
+                        "another transaction holds the SQLite database's write lock",
+                    ));
+                } else if hold.turn.is_none() {
+                    batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Locked));
+                }
             }
             Ok(())
         })
@@ -130,14 +148,19 @@ impl Steps<SqliteConnection> for SqliteStore {
         &'a self,
         connection: &'a mut SqliteConnection,
         batch: &'a mut Batch<'_>,
-        _: Rivals,
+        rivals: Rivals,
         hold: &'a mut Hold,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         Box::pin(async move {
-            if hold.turn.is_none() {
-                // A transaction that writes before it reads waits for the lock. One that has read fails at once.
-                let lock = format!("DELETE FROM {} WHERE 0", self.shared.table.quoted('"', ""));
-                Self::execute(connection, lock).await.map_err(Self::failure)?;
+            // It writes nothing. A transaction that writes before it reads can wait for the lock.
+            let write = format!("DELETE FROM {} WHERE 0", self.shared.table.quoted('"', ""));
+            if let Rivals::Await(wait) = rivals {
+                let wait = wait.saturating_sub(std::mem::take(&mut hold.queued));
+                if !lock::take(connection, &write, wait).await.map_err(Self::failure)? {
+                    return Ok(());
+                }
+            } else if hold.turn.is_none() {
+                Self::execute(connection, write).await.map_err(Self::failure)?;
             }
             for chunk in batch.pending().chunks(CHUNK) {
                 self.claim_chunk(connection, batch, chunk).await?;

@@ -24,12 +24,23 @@ pub trait Steps<C> {
     /// A statement that fails unless the transaction that the engine began is still sound.
     const PROBE: &'static str;
 
+    /// Puts back what [`begin_statement`](Self::begin_statement) changed in the session, once the transaction has ended.
+    const RESTORE: Option<&'static str> = None;
+
     fn failure(error: sqlx::Error) -> StoreError;
 
-    /// Begins a transaction, which is to write or only holds a replay.
-    fn begin_statement(isolation: Option<Isolation>, writes: bool) -> String;
+    /// Begins a transaction. With `eager`, it takes any lock that all writers need.
+    fn begin_statement(isolation: Option<Isolation>, eager: bool) -> String;
 
     fn execute(connection: &mut C, script: String) -> BoxFuture<'_, sqlx::Result<()>>;
+
+    /// Waits until sqlx's count of savepoints takes in the rollbacks that were queued.
+    fn settle(_: &mut C) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// The same, for a `Drop`.
+    fn settle_now(_: &mut C) {}
 
     /// Answers what it can before the transaction is touched. With `begins`, the engine's transaction begins next.
     fn screen<'a>(
@@ -40,6 +51,17 @@ pub trait Steps<C> {
         _begins: bool,
     ) -> Step<'a> {
         Box::pin(async { Ok(()) })
+    }
+
+    /// Runs `begin` through sqlx's manager together with the batch's claim, if it can, and says whether it did.
+    fn begin_claiming<'a>(
+        &'a self,
+        _: &'a mut C,
+        _begin: &'a str,
+        _: &'a mut Batch<'_>,
+        _: &'a Hold,
+    ) -> Step<'a, bool> {
+        Box::pin(async { Ok(false) })
     }
 
     /// Applies the pending claims and takeovers.

@@ -28,6 +28,12 @@ pub struct Hold {
     /// Its turn as SQLite's one writer.
     #[cfg(feature = "sqlite")]
     pub(crate) turn: Option<tokio::sync::OwnedMutexGuard<()>>,
+    /// How long the current claim has waited for that turn.
+    #[cfg(feature = "sqlite")]
+    pub(crate) queued: std::time::Duration,
+    /// What MySQL showed before the current claim.
+    #[cfg(feature = "mysql")]
+    pub(crate) seen: crate::mysql::Seen,
 }
 
 impl Hold {

@@ -2,6 +2,7 @@
 
 mod dialect;
 mod hold;
+mod link;
 mod unit;
 
 use std::fmt;
@@ -38,6 +39,15 @@ impl fmt::Display for Isolation {
 }
 
 /// A pool on which the engine begins transactions of its own. It comes from a store's `database` method.
+///
+/// The inbox does not mark events in such a transaction, which would commit before they are handled:
+///
+/// ```compile_fail,E0277
+/// # use onceward::store::Database;
+/// async fn mark<S: onceward_sql::Dialect>(inbox: onceward::Inbox, database: onceward_sql::SqlDatabase<S>) {
+///     inbox.mark_if_first_seen(database.begin().await.unwrap(), "event").await.unwrap();
+/// }
+/// ```
 pub struct SqlDatabase<S: Dialect> {
     store: S,
     pool: Pool<S::Db>,
@@ -73,12 +83,10 @@ impl<S: Dialect> SqlDatabase<S> {
 }
 
 impl<S: Dialect> Database for SqlDatabase<S> {
-    type Transaction = SqlTransaction<'static, S>;
+    type Transaction = SqlTransaction<'static, S, false>;
 
     async fn begin(&self) -> Result<Self::Transaction, StoreError> {
-        let connection =
-            self.pool().acquire().await.map_err(|error| StoreError::not_applied(S::failure(error)))?;
-        Ok(SqlTransaction::owned(self.store.clone(), connection, self.isolation))
+        Ok(SqlTransaction::owned(self.store.clone(), self.pool.clone(), self.isolation))
     }
 }
 

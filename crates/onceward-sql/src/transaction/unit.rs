@@ -2,36 +2,38 @@
 //!
 //! It drives sqlx's transaction manager itself. A nested `sqlx::Transaction` that is dropped while it begins rolls
 //! back the one around it, whose later statements then commit one by one. The manager still has to know of the unit,
-//! or an operation's own `begin` and `commit` would end it.
+//! or an operation's own `begin` and `commit` would end it. An operation's `begin` that is dropped rolls the unit
+//! back in the same way, so sqlx's count is checked whenever the operation has had the connection.
 
 use std::fmt;
 
-use onceward::store::{Action, Op, Reply, Rivals, StoreError, StoreErrorKind, Transaction};
-use sqlx::pool::PoolConnection;
-use sqlx::{AssertSqlSafe, SqlSafeStr};
-use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql};
+use onceward::store::{Action, Op, Reply, Rivals, Savepoint, StoreError, StoreErrorKind, Transaction};
+use sqlx::{AssertSqlSafe, Pool, SqlSafeStr};
+use sqlx_core::transaction::{
+    TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql,
+    rollback_ansi_transaction_sql,
+};
 
+use super::link::Link;
 use super::{Connection, Dialect, Hold, Isolation};
 use crate::batch::Batch;
 
 type Manager<S> = <<S as Dialect>::Db as sqlx::Database>::TransactionManager;
 
-/// The unit of work in which an operation and its record are written together.
+/// The unit of work in which an operation and its record are written together. It is a savepoint in your transaction
+/// if it is `JOINED`, and otherwise a transaction of the engine's.
 ///
 /// Dropping it undoes what was written through it. Only a `commit` that is cancelled in its last round trip may
 /// leave the writes standing, and then all of them.
-pub struct SqlTransaction<'t, S: Dialect> {
+pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     store: S,
     link: Link<'t, S>,
     /// sqlx's count of open transactions and savepoints, this one included, while this one is open.
     depth: Option<usize>,
+    /// Whether the operation has had the connection since that count was last found right.
+    lent: bool,
     health: Health,
     hold: Hold,
-}
-
-enum Link<'t, S: Dialect> {
-    Owned(PoolConnection<S::Db>, Option<Isolation>),
-    Joined(&'t mut Connection<S>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,30 +44,21 @@ enum Health {
     Failed,
 }
 
-impl<S: Dialect> Link<'_, S> {
-    fn connection(&mut self) -> &mut Connection<S> {
-        match self {
-            Self::Owned(connection, _) => connection,
-            Self::Joined(connection) => connection,
-        }
+impl<S: Dialect> SqlTransaction<'_, S, false> {
+    pub(crate) fn owned(store: S, pool: Pool<S::Db>, isolation: Option<Isolation>) -> Self {
+        Self::new(store, Link::Owned { pool, isolation, taken: None })
     }
 }
 
 impl<'t, S: Dialect> SqlTransaction<'t, S> {
-    pub(crate) fn owned(store: S, connection: PoolConnection<S::Db>, isolation: Option<Isolation>) -> Self {
-        Self::new(store, Link::Owned(connection, isolation))
-    }
-
     pub(crate) fn joined(store: S, connection: &'t mut Connection<S>) -> Self {
         Self::new(store, Link::Joined(connection))
     }
+}
 
+impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     fn new(store: S, link: Link<'t, S>) -> Self {
-        Self { store, link, depth: None, health: Health::Sound, hold: Hold::default() }
-    }
-
-    fn is_owned(&self) -> bool {
-        matches!(self.link, Link::Owned(..))
+        Self { store, link, depth: None, lent: false, health: Health::Sound, hold: Hold::default() }
     }
 
     fn enter(&mut self) -> Result<(), StoreError> {
@@ -87,22 +80,31 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
         })
     }
 
-    async fn begin(&mut self, writes: bool) -> Result<(), StoreError> {
+    async fn begin(&mut self, batch: &mut Batch<'_>, rivals: Rivals) -> Result<(), StoreError> {
+        self.link.acquire().await?;
+        let reports = rivals == Rivals::Report;
         let statement = match self.link {
-            Link::Owned(_, isolation) => {
-                Some(AssertSqlSafe(S::begin_statement(isolation, writes)).into_sql_str())
+            Link::Owned { isolation, .. } => {
+                Some(S::begin_statement(isolation, reports || batch.is_answered()))
             }
             Link::Joined(_) => None,
         };
         let connection = self.link.connection();
-        Manager::<S>::begin(connection, statement).await.map_err(|error| match error {
-            sqlx::Error::BeginFailed => lost(),
-            error => S::failure(error),
-        })?;
+        let begun = match &statement {
+            Some(begin) if reports => self.store.begin_claiming(connection, begin, batch, &self.hold).await?,
+            _ => false,
+        };
+        if !begun {
+            let statement = statement.map(|begin| AssertSqlSafe(begin).into_sql_str());
+            Manager::<S>::begin(connection, statement).await.map_err(|error| match error {
+                sqlx::Error::BeginFailed => lost(),
+                error => S::failure(error),
+            })?;
+        }
         let depth = Manager::<S>::get_transaction_depth(connection);
         self.depth = Some(depth);
         // Where the caller's transaction has ended unnoticed, sqlx begins a new one on SQLite.
-        if depth == 1 && !self.is_owned() { Err(lost()) } else { Ok(()) }
+        if depth == 1 && JOINED { Err(lost()) } else { Ok(()) }
     }
 
     async fn claim(&mut self, ops: &[Op], rivals: Rivals) -> Result<Vec<Reply>, StoreError> {
@@ -110,10 +112,10 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
             return Err(StoreError::not_applied("a transaction applies only claims and takeovers"));
         }
         let mut batch = Batch::new(ops);
-        let begins = self.depth.is_none() && self.is_owned();
+        let begins = self.depth.is_none() && !JOINED;
         self.store.screen(&mut batch, rivals, &mut self.hold, begins).await?;
-        if self.depth.is_none() {
-            self.begin(ops.is_empty() || !batch.is_answered()).await?;
+        if self.depth.is_none() && (ops.is_empty() || !batch.is_answered()) {
+            self.begin(&mut batch, rivals).await?;
         }
         if !batch.is_answered() {
             self.store.claim(self.link.connection(), &mut batch, rivals, &mut self.hold).await?;
@@ -121,8 +123,33 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
         Ok(batch.finish())
     }
 
+    /// sqlx's count of open transactions and savepoints.
+    async fn count(&mut self) -> Result<usize, StoreError> {
+        if self.lent {
+            S::settle(self.link.connection()).await.map_err(S::failure)?;
+        }
+        Ok(Manager::<S>::get_transaction_depth(self.link.connection()))
+    }
+
+    /// Undoes the unit and fails, unless the operation has left sqlx's count as it found it.
+    async fn check_count(&mut self) -> Result<(), StoreError> {
+        if let Some(depth) = self.depth
+            && self.count().await? != depth
+        {
+            if JOINED {
+                self.undo_savepoint(depth).await?;
+            }
+            return Err(StoreError::not_applied(
+                "a nested transaction of the operation failed to begin or was left open, so all is rolled back",
+            ));
+        }
+        self.lent = false;
+        Ok(())
+    }
+
     /// Writes the completion. Either way it proves that the transaction has not been aborted.
     async fn complete(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
+        self.check_count().await?;
         match completion {
             Some(Op { id, action: Action::Update(write) }) if self.depth.is_some() => {
                 let held = self.store.complete(self.link.connection(), *id, write).await?;
@@ -131,7 +158,7 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
             Some(_) => {
                 Err(StoreError::not_applied("a completion is the update of a claim of this transaction"))
             }
-            None if self.is_owned() && self.depth.is_some() => self.execute(S::PROBE.into()).await,
+            None if !JOINED && self.depth.is_some() => self.execute(S::PROBE.into()).await,
             None => Ok(()),
         }
     }
@@ -139,7 +166,7 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
     /// Makes a savepoint's writes part of the caller's transaction.
     async fn keep_savepoint(&mut self, depth: usize) -> Result<(), StoreError> {
         if S::CANCELS_RELEASE {
-            return self.end().await;
+            return self.end(true).await;
         }
         // A cancelled release would leave sqlx counting a savepoint that is gone. So an empty one takes its place in
         // the same round trip, and sqlx's count goes down with no await, as that one is rolled back.
@@ -148,15 +175,44 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
         self.undo_savepoint(depth).await
     }
 
+    /// Rolls back to the unit's savepoint, and no further.
     async fn undo_savepoint(&mut self, depth: usize) -> Result<(), StoreError> {
+        let count = self.count().await?;
         self.depth = None;
-        Manager::<S>::start_rollback(self.link.connection());
         // sqlx would leave it in place, and PostgreSQL keeps a lock for each savepoint that is open.
-        self.execute(commit_ansi_transaction_sql(depth).as_str().into()).await
+        let release = commit_ansi_transaction_sql(depth);
+        if count >= depth {
+            (depth..=count).for_each(|_| Manager::<S>::start_rollback(self.link.connection()));
+            if depth == 1 { Ok(()) } else { self.execute(release.as_str().into()).await }
+        } else if count + 1 == depth && count > 0 {
+            // sqlx has rolled back to it already, but the operation may have written since.
+            self.execute(format!("{}; {}", rollback_ansi_transaction_sql(depth).as_str(), release.as_str()))
+                .await
+        } else {
+            Err(lost())
+        }
     }
 
-    async fn end(&mut self) -> Result<(), StoreError> {
-        Manager::<S>::commit(self.link.connection()).await.map_err(S::failure)?;
+    /// Ends a transaction of the engine's. If in doubt it closes the connection, which also rolls back.
+    async fn undo_transaction(&mut self, cancelled: bool) {
+        let ended = !cancelled
+            && self.depth.is_some()
+            && self.check_count().await.is_ok()
+            && self.end(false).await.is_ok();
+        self.depth = None;
+        self.link.release(ended);
+    }
+
+    async fn end(&mut self, commits: bool) -> Result<(), StoreError> {
+        match S::RESTORE.filter(|_| !JOINED) {
+            Some(restore) => {
+                self.execute(format!("{}; {restore}", if commits { "COMMIT" } else { "ROLLBACK" })).await?;
+                // This only lowers sqlx's count. The pool sends it, after the caller has its answer.
+                Manager::<S>::start_rollback(self.link.connection());
+            }
+            None if commits => Manager::<S>::commit(self.link.connection()).await.map_err(S::failure)?,
+            None => Manager::<S>::rollback(self.link.connection()).await.map_err(S::failure)?,
+        }
         self.depth = None;
         Ok(())
     }
@@ -170,10 +226,13 @@ fn lost() -> StoreError {
     StoreError::new(StoreErrorKind::Restart, "the database has rolled this transaction back: run it again")
 }
 
-impl<S: Dialect> Transaction for SqlTransaction<'_, S> {
+impl<S: Dialect> Savepoint for SqlTransaction<'_, S> {}
+
+impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINED> {
     type Connection = Connection<S>;
 
     fn connection(&mut self) -> &mut Self::Connection {
+        self.lent = true;
         self.link.connection()
     }
 
@@ -189,8 +248,8 @@ impl<S: Dialect> Transaction for SqlTransaction<'_, S> {
         self.leave(completed)?;
         let Some(depth) = self.depth else { return Ok(()) };
         self.enter()?;
-        if self.is_owned() {
-            let committed = self.end().await;
+        if !JOINED {
+            let committed = self.end(true).await;
             self.health = Health::Sound;
             return committed;
         }
@@ -198,41 +257,39 @@ impl<S: Dialect> Transaction for SqlTransaction<'_, S> {
         self.leave(kept)
     }
 
-    async fn rollback(mut self) -> Result<(), StoreError> {
-        let Some(depth) = self.depth else { return Ok(()) };
+    async fn reset(&mut self) -> Result<(), StoreError> {
         let cancelled = std::mem::replace(&mut self.health, Health::Calling) == Health::Calling;
-        let outcome = if self.is_owned() {
-            let outcome = Manager::<S>::rollback(self.link.connection()).await.map_err(S::failure);
-            if outcome.is_err() || cancelled {
-                // Dropping the unit now closes the connection, which also rolls back.
-                return Ok(());
-            }
-            self.depth = None;
-            outcome
-        } else {
-            self.undo_savepoint(depth).await
-        };
+        let mut outcome = Ok(());
+        if !JOINED {
+            self.undo_transaction(cancelled).await;
+        } else if let Some(depth) = self.depth {
+            outcome = self.undo_savepoint(depth).await;
+        }
+        self.hold = Hold::default();
         self.leave(outcome)
     }
 }
 
-impl<S: Dialect> Drop for SqlTransaction<'_, S> {
+impl<S: Dialect, const JOINED: bool> Drop for SqlTransaction<'_, S, JOINED> {
     fn drop(&mut self) {
-        match &mut self.link {
-            // The server may have begun a transaction that sqlx knows nothing of.
-            Link::Owned(connection, _)
-                if self.health == Health::Calling
-                    || (self.health == Health::Failed && self.depth.is_none()) =>
-            {
-                connection.close_on_drop();
-            }
-            link if self.depth.is_some() => Manager::<S>::start_rollback(link.connection()),
-            _ => {}
+        let Some(depth) = self.depth else {
+            // After a failure, the server may have begun a transaction that sqlx knows nothing of.
+            return self.link.release(self.health == Health::Sound);
+        };
+        let connection = self.link.connection();
+        if JOINED && self.lent {
+            S::settle_now(connection);
+            let count = Manager::<S>::get_transaction_depth(connection);
+            (depth..=count).for_each(|_| Manager::<S>::start_rollback(connection));
+        } else {
+            let in_step = Manager::<S>::get_transaction_depth(connection) == depth;
+            Manager::<S>::start_rollback(connection);
+            self.link.release(in_step && self.health != Health::Calling && S::RESTORE.is_none());
         }
     }
 }
 
-impl<S: Dialect> fmt::Debug for SqlTransaction<'_, S> {
+impl<S: Dialect, const JOINED: bool> fmt::Debug for SqlTransaction<'_, S, JOINED> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("SqlTransaction").field(&self.store.location()).finish()
     }

@@ -10,7 +10,7 @@ use sqlx::pool::PoolOptions;
 use crate::fixture::*;
 
 /// Drops the future when it waits for the time after `waits`, and says whether it got to its end first.
-async fn cut_off(mut waits: usize, future: impl Future) -> bool {
+pub(crate) async fn cut_off(mut waits: usize, future: impl Future) -> bool {
     let mut future = pin!(future);
     poll_fn(|context| match future.as_mut().poll(context) {
         Poll::Ready(_) => Poll::Ready(true),

@@ -95,7 +95,7 @@ impl<S: Subject> Fixture<S> {
     }
 
     /// A transaction of the engine's that has made this claim.
-    pub(crate) async fn holding(&self, claim: &Op) -> SqlTransaction<'static, S> {
+    pub(crate) async fn holding(&self, claim: &Op) -> SqlTransaction<'static, S, false> {
         let mut unit = self.database.begin().await.unwrap();
         assert_eq!(try_one(&mut unit, claim, Rivals::Report).await.unwrap(), Reply::Applied);
         unit

@@ -3,8 +3,10 @@
 mod cancellation;
 mod fixture;
 mod mysql;
+mod nesting;
 mod opening;
 mod postgres;
+mod records;
 mod rivals;
 mod servers;
 mod sqlite;
@@ -47,12 +49,21 @@ macro_rules! everywhere {
             rivals: [
                 an_open_rival_is_reported,
                 a_waiter_gets_what_the_rival_left,
-                a_wait_that_runs_out_finds_nothing,
+                a_wait_that_runs_out_is_locked,
+                an_inbox_whose_wait_runs_out_is_busy,
+                a_waiter_lets_the_lease_holder_finish,
+                a_stale_snapshot_shows_no_lapsed_lease,
                 concurrent_replays_both_find_the_record,
                 a_stale_snapshot_never_claims,
                 racing_transactions_run_each_key_once,
                 overlapping_polls_take_each_event_once,
             ],
+            nesting: [
+                a_dropped_nested_begin_spares_the_callers_writes,
+                a_unit_whose_nesting_is_off_does_not_commit,
+                a_handler_that_loses_the_callers_transaction_is_a_restart,
+            ],
+            records: [a_malformed_row_troubles_only_its_key],
             cancellation: [
                 a_dropped_transaction_is_whole_or_nothing,
                 a_dropped_savepoint_is_whole_or_nothing,

@@ -87,7 +87,9 @@ async fn a_deadlock_in_the_operation_is_a_restart_and_not_a_commit() {
             MysqlStore::sql(b.connection(), touch(0))
         );
         assert_ne!(first.is_ok(), second.is_ok());
-        for (unit, op, won) in [(a, &ops[0], first.is_ok()), (b, &ops[1], second.is_ok())] {
+        for (mut unit, op, won) in [(a, &ops[0], first.is_ok()), (b, &ops[1], second.is_ok())] {
+            // The loser goes on as if nothing had happened.
+            work::<MysqlStore>(unit.connection(), won.into()).await;
             let outcome = unit.commit(completes.then(|| completion(op)).as_ref()).await;
             assert_eq!(
                 outcome.map_err(|error| error.kind()),
@@ -95,6 +97,75 @@ async fn a_deadlock_in_the_operation_is_a_restart_and_not_a_commit() {
             );
         }
     }
+    assert_eq!((fixture.done(0).await, fixture.done(1).await), (0, 2));
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_connection_returns_to_the_pool_as_it_was() {
+    let fixture = My::new().await;
+    let pool =
+        fixture.store.pool_options().max_connections(1).connect_lazy_with(fixture.store.connect_options());
+    let ask =
+        async |query: &str| MysqlStore::sql(&mut pool.acquire().await.unwrap(), query.into()).await.unwrap();
+    ask("SET innodb_lock_wait_timeout = 77").await;
+    for ending in ["commit", "rollback", "lost race"] {
+        let (mut unit, op) = (fixture.store.database(pool.clone()).begin().await.unwrap(), claim());
+        if ending == "lost race" {
+            // The unit has looked and waits for the connection when the key is taken.
+            let (taken, rival) = (pool.acquire().await.unwrap(), mark(op.id));
+            let mut claiming = Box::pin(try_one(&mut unit, &op, Rivals::Report));
+            tokio::time::timeout(Duration::from_millis(300), &mut claiming).await.unwrap_err();
+            assert_eq!(fixture.leased(&rival).await, Reply::Applied);
+            drop(taken);
+            assert!(is_done(&claiming.await.unwrap()));
+        } else {
+            assert_eq!(try_one(&mut unit, &op, Rivals::Report).await.unwrap(), Reply::Applied);
+        }
+        if ending == "commit" { unit.commit(Some(&completion(&op))).await } else { unit.rollback().await }
+            .unwrap();
+        assert_eq!(
+            ask("SELECT CAST(@@innodb_lock_wait_timeout * @@autocommit AS SIGNED)").await,
+            77,
+            "{ending}"
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_result_larger_than_half_a_packet_is_stored_in_both_modes() {
+    let fixture = My::new().await;
+    let result = Some(onceward::store::Bytes::from(vec![7; 9 << 20]));
+    assert!(fixture.store.capacity().result_bytes > 9 << 20);
+    for leased in [true, false] {
+        let op = claim();
+        let write = Write { result: result.clone(), ..completion(&op).action.write().unwrap().clone() };
+        let large = Op { id: op.id, action: Action::Update(write) };
+        if leased {
+            assert_eq!(
+                [fixture.leased(&op).await, fixture.leased(&large).await],
+                [const { Reply::Applied }; 2]
+            );
+        } else {
+            fixture.holding(&op).await.commit(Some(&large)).await.unwrap();
+        }
+        assert!(matches!(fixture.read(&op).await, Reply::Found(record) if record.result == result));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_completion_is_not_in_any_statements_text() {
+    let (fixture, op) = (My::new().await, claim());
+    let relay = onceward_servers::Relay::to(&fixture.url);
+    let store = MysqlStore::open(&crate::servers::in_the_clear(&relay)).await.unwrap();
+    let mut unit = store.database(store.pool()).begin().await.unwrap();
+    try_one(&mut unit, &op, Rivals::Report).await.unwrap();
+    // The result, "done", in hex.
+    relay.drop_reply_to(b"646f6e65");
+    unit.commit(Some(&completion(&op))).await.unwrap();
+    assert_eq!(relay.dropped(), 0);
 }
 
 #[tokio::test]

@@ -86,6 +86,21 @@ fn schemes_are_read_as_people_write_them() {
     }
 }
 
+#[test]
+fn an_unknown_option_is_refused_by_name_and_its_value_is_not_shown() {
+    for (scheme, name) in
+        [("postgres", "sslpassword"), ("mysql", "sslMode"), ("mysql", "tabel"), ("mysql", "user")]
+    {
+        let error = SqlStore::ddl(&format!("{scheme}://u:p@db/app?{name}=hunter2")).unwrap_err().to_string();
+        assert!(error.contains(&format!("{name:?}")) && !error.contains("hunter2"), "{error}");
+    }
+    let error = SqlStore::ddl("postgres://u:1?hunter2=x@db/app").unwrap_err().to_string();
+    assert!(!error.contains("hunter2"), "{error}");
+    SqlStore::ddl("postgres://db/app?sslmode=require&options[search_path]=ops&application_name=shop")
+        .unwrap();
+    SqlStore::ddl("mysql://db/app?ssl-mode=required&charset=utf8mb4&socket=/run/mysqld.sock").unwrap();
+}
+
 #[tokio::test]
 async fn a_bad_url_never_shows_its_password() {
     let port = onceward_servers::free_port();

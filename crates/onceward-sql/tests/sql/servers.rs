@@ -8,7 +8,7 @@ use onceward_servers::Relay;
 use crate::fixture::*;
 
 /// Without TLS, so that the relay can see what is sent.
-fn in_the_clear(relay: &Relay) -> String {
+pub(crate) fn in_the_clear(relay: &Relay) -> String {
     let mut url = url::Url::parse(&relay.url()).unwrap();
     let off = if url.scheme() == "mysql" { "sslmode=disabled" } else { "sslmode=disable" };
     url.set_query(Some(off));

@@ -4,9 +4,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use onceward::store::{Action, Op, RecordId, Reply, Rivals, Store, StoreErrorKind, Write};
+use onceward::store::{
+    Action, Database, Op, RecordId, Reply, Rivals, Store, StoreErrorKind, Transaction, Write,
+};
+use onceward::{Engine, Handled, Policy};
 use onceward_sql::{SqlStore, SqliteStore};
 use onceward_testkit::ManualClock;
+use sqlx::sqlite::SqlitePoolOptions;
 
 use crate::fixture::*;
 
@@ -154,15 +158,51 @@ async fn a_stale_snapshot_must_restart() {
 }
 
 #[tokio::test]
-async fn a_row_of_the_wrong_shape_is_an_error() {
-    let fixture = Sqlite::new().await;
-    for damage in ["owner = x'00'", "owner = 7", "lease_until = 'soon'", "result = x''"] {
-        let op = claim();
-        fixture.leased(&op).await;
-        fixture.sql(&format!("UPDATE onceward_records SET {damage} WHERE id = x'{}'", op.id)).await;
-        let error = fixture.store.apply(&[duplicate(&op)]).await.unwrap_err();
-        assert!(error.to_string().contains("wrong shape"), "{damage}: {error}");
-    }
+async fn replays_and_queued_writers_take_no_connection() {
+    let (fixture, done) = (Sqlite::new().await, mark(new_id()));
+    fixture.leased(&done).await;
+    let pool = SqlitePoolOptions::new().max_connections(2).connect_lazy_with(fixture.store.connect_options());
+    let (database, new) = (fixture.store.database(pool), claim());
+    let mut holder = database.begin().await.unwrap();
+    try_one(&mut holder, &claim(), Rivals::Report).await.unwrap();
+
+    let mut queued = database.begin().await.unwrap();
+    let mut waiting = Box::pin(try_one(&mut queued, &new, PATIENT));
+    tokio::time::timeout(Duration::from_millis(50), &mut waiting).await.unwrap_err();
+    let mut replay = database.begin().await.unwrap();
+    assert!(is_done(&try_one(&mut replay, &duplicate(&done), Rivals::Report).await.unwrap()));
+    assert_eq!(database.pool().size(), 1);
+    holder.rollback().await.unwrap();
+    assert_eq!(waiting.await.unwrap(), Reply::Applied);
+}
+
+#[tokio::test]
+async fn a_wait_outlasts_the_callers_busy_timeout_and_puts_it_back() {
+    let (fixture, op) = (Sqlite::new().await, mark(new_id()));
+    let (holder, again) = (fixture.holding(&op).await, mark(op.id));
+    let mut transaction = fixture.database.pool().begin().await.unwrap();
+    SqliteStore::sql(&mut transaction, "PRAGMA busy_timeout = 7".into()).await.unwrap();
+    let mut unit = fixture.store.join(&mut transaction);
+    tokio::time::timeout(Duration::from_millis(300), try_one(&mut unit, &again, PATIENT)).await.unwrap_err();
+    drop(unit);
+    assert_eq!(SqliteStore::sql(&mut transaction, "PRAGMA busy_timeout".into()).await.unwrap(), 7);
+
+    holder.rollback().await.unwrap();
+    assert_eq!(
+        try_one(&mut fixture.store.join(&mut transaction), &again, PATIENT).await.unwrap(),
+        Reply::Applied
+    );
+    assert_eq!(SqliteStore::sql(&mut transaction, "PRAGMA busy_timeout".into()).await.unwrap(), 7);
+}
+
+#[sqlx::test]
+async fn both_modes_work_under_sqlx_test(pool: sqlx::SqlitePool) {
+    let store = SqliteStore::from_pool(&pool).await.unwrap();
+    let inbox = Engine::new(store.clone()).inbox("billing", Policy::new()).unwrap();
+    let mut transaction = pool.begin().await.unwrap();
+    assert!(inbox.mark_if_first_seen(store.join(&mut transaction), "event").await.unwrap());
+    transaction.commit().await.unwrap();
+    assert!(matches!(inbox.handle("event", |_| async { Ok::<_, ()>(()) }).await, Handled::Duplicate));
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ pub use self::detached::Detached;
 pub use self::lease::Lease;
 pub(crate) use self::recovery::ask;
 pub use self::recovery::{Recover, Recovery, Unsettled};
-pub(crate) use self::transactional::apply_in;
+pub(crate) use self::transactional::{apply_in, undo};
 pub use self::transactional::{TransactionClaim, begin_plain, commit, rollback};
 pub use crate::record::Stored;
 use crate::{Fingerprint, Outcome};

@@ -8,8 +8,9 @@ use super::admission::Ledger;
 use super::{Admission, Ending, Request, Start, outcome_of};
 use crate::attempt::Mode;
 use crate::engine::{Busy, STORE_PATIENCE, within};
-use crate::store::{Database, Op, Reply, Rivals, StoreError, StoreErrorKind, Transaction};
-use crate::{Attempt, Doubt, Error, Operation, Outcome, Refusal, Timestamp};
+use crate::record::REOPENED;
+use crate::store::{Action, Database, Op, Record, Reply, Rivals, StoreError, StoreErrorKind, Transaction};
+use crate::{Attempt, Doubt, Engine, Error, Operation, Outcome, Refusal, Timestamp};
 
 /// A commit may have much to write.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -58,7 +59,7 @@ impl Operation {
         database: &D,
         request: &Request<'_>,
     ) -> Result<Start<(TransactionClaim, D::Transaction)>, Error> {
-        let mut ledger = Owned { database, open: None };
+        let mut ledger = Owned { engine: &self.engine, database, open: None, has_waited: false };
         let start = self.begin_with(request, &mut ledger, true).await;
         if !matches!(start, Ok(Start::Run(_))) {
             ledger.step_back().await;
@@ -78,8 +79,14 @@ impl Operation {
     ) -> Result<Start<TransactionClaim>, Error> {
         let admission = Admission::new(self, request)?;
         let busy = Busy::admit(&self.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
-        Ok(match admission.enter(ledger).await? {
-            Start::Run(held) => Start::Run(TransactionClaim { attempt: Attempt(held), commits, _busy: busy }),
+        // Boxed, or a caller's future would nest deeper than the compiler allows by default.
+        Ok(match Box::pin(admission.enter(ledger)).await? {
+            Start::Run(held) => {
+                if commits && held.mode == Mode::Transactional {
+                    self.engine.0.uncommitted.lock().insert(held.id);
+                }
+                Start::Run(TransactionClaim { attempt: Attempt(held), commits, _busy: busy })
+            }
             Start::Replay(stored) => Start::Replay(stored),
         })
     }
@@ -97,9 +104,9 @@ impl TransactionClaim {
         let (held, asked) = (&self.attempt.0, Instant::now());
         let shared = &held.operation.engine.0;
         let Ending::Keep(stored) = &ending else {
-            rollback(transaction).await;
+            let undone = undo(transaction).await;
             held.report(Outcome::Failure);
-            return Ok(());
+            return undone;
         };
         let completion = (held.mode == Mode::Transactional).then(|| {
             let (head, result) =
@@ -119,7 +126,9 @@ impl TransactionClaim {
 
 impl Drop for TransactionClaim {
     fn drop(&mut self) {
-        self.attempt.0.operation.engine.0.rooms.wake(&self.attempt.0.id);
+        let (id, shared) = (&self.attempt.0.id, &self.attempt.0.operation.engine.0);
+        shared.uncommitted.lock().remove(id);
+        shared.rooms.wake(id);
     }
 }
 
@@ -140,9 +149,18 @@ pub async fn commit(transaction: impl Transaction, completion: Option<&Op>) -> R
 
 /// Rolls back, with a timeout. It can't fail, since a transaction that is dropped is rolled back too.
 pub async fn rollback(transaction: impl Transaction) {
-    if let Err(error) = within(STORE_PATIENCE, transaction.rollback()).await {
-        tracing::debug!(%error, "a rollback failed");
+    _ = undo(transaction).await;
+}
+
+/// Rolls back after an operation. It fails only if the caller's own transaction is gone too, since the caller's
+/// commit would then succeed with nothing to commit.
+pub(crate) async fn undo(transaction: impl Transaction) -> Result<(), Error> {
+    match within(STORE_PATIENCE, transaction.rollback()).await {
+        Err(error) if error.kind() == StoreErrorKind::Restart => return Err(Error::NotRun(error.into())),
+        Err(error) => tracing::debug!(%error, "a rollback failed"),
+        Ok(()) => {}
     }
+    Ok(())
 }
 
 pub(crate) async fn apply_in(
@@ -175,13 +193,31 @@ impl<T: Transaction> Ledger for Joined<'_, T> {
         claim_in(self.0, op).await
     }
 
-    async fn step_back(&mut self) {}
+    async fn step_back(&mut self) {
+        // A lock that is kept would keep a leased holder from renewing. After a failure the next claim fails too.
+        if let Err(error) = within(STORE_PATIENCE, self.0.reset()).await {
+            tracing::debug!(%error, "a rollback failed");
+        }
+    }
 }
 
 /// Claims in transactions of the engine's own.
 struct Owned<'a, D: Database> {
+    engine: &'a Engine,
     database: &'a D,
     open: Option<D::Transaction>,
+    /// Whether it has been told that a rival holds the record.
+    has_waited: bool,
+}
+
+impl<D: Database> Owned<'_, D> {
+    /// The rival's result, read in a batch that all its waiters share.
+    async fn committed(&mut self, op: &Op) -> Result<Option<Reply>, StoreError> {
+        let read = Op { id: op.id, action: Action::Read };
+        let reply = within(STORE_PATIENCE, self.engine.0.batcher.send(&read)).await?;
+        let Reply::Found(Record { result: Some(result), .. }) = &reply else { return Ok(None) };
+        Ok((result != REOPENED).then_some(reply))
+    }
 }
 
 impl<D: Database> Ledger for Owned<'_, D> {
@@ -189,6 +225,17 @@ impl<D: Database> Ledger for Owned<'_, D> {
     const READS_COMMITTED: bool = true;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
+        // A crowd of duplicates would otherwise queue for the pool, ahead of other keys, only to hear this.
+        if self.engine.0.uncommitted.lock().contains(&op.id) {
+            self.has_waited = true;
+            return Ok(Reply::Locked);
+        }
+        if self.has_waited
+            && matches!(op.action, Action::Claim(_))
+            && let Some(reply) = self.committed(op).await?
+        {
+            return Ok(reply);
+        }
         let attempts = async {
             for _ in 0..MOST_RESTARTS {
                 let transaction = match &mut self.open {
@@ -203,7 +250,9 @@ impl<D: Database> Ledger for Owned<'_, D> {
             Ok(Reply::Locked)
         };
         // After an error the connection may be dead, and dropping the transaction does not wait for it.
-        within(STORE_PATIENCE, attempts).await.inspect_err(|_| self.open = None)
+        let reply = within(STORE_PATIENCE, attempts).await.inspect_err(|_| self.open = None)?;
+        self.has_waited |= reply == Reply::Locked;
+        Ok(reply)
     }
 
     async fn step_back(&mut self) {

@@ -23,7 +23,7 @@ pub use self::memory::MemoryStore;
 pub use self::memory_cache::MemoryCache;
 pub use self::op::{Action, Effect, FOREVER, Op, Reply, Write};
 pub use self::record::{Owner, Record, RecordId, Stamp, Version};
-pub use self::transaction::{Database, Rivals, Transaction};
+pub use self::transaction::{Database, Rivals, Savepoint, Transaction};
 
 /// Keeps records, and applies operations to them in batches.
 ///

@@ -66,6 +66,19 @@ pub struct Record {
 }
 
 impl Record {
+    /// Stands for stored data that is no record. It is done, so nothing runs again because of it. A store lets a
+    /// takeover of its version succeed, so that an operator can forget it.
+    pub fn unreadable(read_at: Timestamp) -> Self {
+        Self {
+            owner: Owner([0; 16]),
+            head: Bytes::new(),
+            result: Some(Bytes::from_static(&[0])),
+            lease_until: Timestamp(0),
+            expires_at: read_at + super::FOREVER,
+            read_at,
+        }
+    }
+
     /// Whether it has no result and its lease has ended, so that its outcome is unknown.
     pub fn lapsed(&self) -> bool {
         self.result.is_none() && self.lease_until <= self.read_at

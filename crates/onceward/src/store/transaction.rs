@@ -5,9 +5,9 @@ use super::{Op, Reply, StoreError};
 /// A unit of work that records share with the application's writes: a transaction that the engine began, or a
 /// savepoint in one that the caller owns.
 ///
-/// Dropping it, also in the middle of any call, undoes all that was written through it. The engine calls
-/// [`apply`](Self::apply), perhaps with no operations, before [`connection`](Self::connection), so the unit may
-/// begin there. A lost conflict is an error of kind [`Restart`](super::StoreErrorKind::Restart).
+/// Dropping it, also in the middle of any call, undoes all that was written through it. The engine asks for the
+/// [`connection`](Self::connection) only after an [`apply`](Self::apply) that had no operations or applied one, so the
+/// unit may begin there. A lost conflict is an error of kind [`Restart`](super::StoreErrorKind::Restart).
 pub trait Transaction: Send + Sized {
     /// What the application writes through. It offers no commit.
     type Connection: Send;
@@ -34,9 +34,21 @@ pub trait Transaction: Send + Sized {
     /// commit that was sent and not confirmed is [`Uncertain`](super::StoreErrorKind::Uncertain).
     fn commit(self, completion: Option<&Op>) -> impl Future<Output = Result<(), StoreError>> + Send;
 
-    /// Undoes the unit's writes, and frees its locks before it returns.
-    fn rollback(self) -> impl Future<Output = Result<(), StoreError>> + Send;
+    /// Undoes the unit's writes, and frees its locks before it returns. The next [`apply`](Self::apply) begins it
+    /// anew. If the caller's transaction is gone too, the error is [`Restart`](super::StoreErrorKind::Restart).
+    fn reset(&mut self) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// [Resets](Self::reset) the unit, and ends it.
+    fn rollback(mut self) -> impl Future<Output = Result<(), StoreError>> + Send {
+        async move { self.reset().await }
+    }
 }
+
+/// A unit of work in a transaction that the caller owns: what it commits stands only once the caller commits too.
+#[diagnostic::on_unimplemented(
+    note = "begin a transaction of your own, pass `store.join(&mut transaction)`, and commit after handling the events"
+)]
+pub trait Savepoint: Transaction {}
 
 /// What to do about a rival transaction that holds a record and has not committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +56,7 @@ pub enum Rivals {
     /// Answer [`Reply::Locked`] at once.
     Report,
     /// Wait this long at most for it to end, then judge by what it left. A wait that runs out is
-    /// [`Reply::Locked`] or an error, never [`Reply::Found`].
+    /// [`Reply::Locked`].
     Await(std::time::Duration),
 }
 
@@ -53,6 +65,6 @@ pub trait Database: Clone + Send + Sync + 'static {
     /// Its transactions.
     type Transaction: Transaction + 'static;
 
-    /// Takes a connection for a new transaction.
+    /// Makes a unit of work for a new transaction. It may put off taking a connection until it needs one.
     fn begin(&self) -> impl Future<Output = Result<Self::Transaction, StoreError>> + Send;
 }
