@@ -22,7 +22,7 @@ use crate::upstream::{FAILURE, THROUGH};
 
 const RETRYABLE: [&str; 4] = ["in_progress", "store_unavailable", "overloaded", "upstream_unreachable"];
 const REQUESTS_PER_PROXY: usize = 64;
-const OPEN_KEYS: usize = 2000;
+const OPEN_KEYS: usize = 1000;
 /// Longer than a proxy may take to answer when its store fails.
 const TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -40,7 +40,7 @@ pub(crate) struct Clients {
 
 struct Route {
     port: u16,
-    /// Without these, a frozen proxy would collect all requests, and the others would idle through its fault.
+    /// Each proxy has its own, so the others keep working while one is frozen. The queue is fair, so no key starves.
     slots: Semaphore,
     /// When the newest request was sent that this proxy ran to its end.
     newest_served: Mutex<Option<Instant>>,
@@ -90,6 +90,8 @@ impl Clients {
 
     /// Sends every key again until it is replayed or unknown. One that was released runs first.
     pub(crate) async fn last_pass(&self) {
+        // The key that ended the load early is in its history, and the others can still be checked.
+        self.has_given_up.store(false, Ordering::Relaxed);
         let settle = async |key| {
             let mut answer = self.insist(key, key).await;
             if let Answer::Fresh(_) = answer {
@@ -150,10 +152,10 @@ impl Clients {
         }
     }
 
-    /// Sends one request, unless the proxy has too many, and enters its answer in the history.
+    /// Sends one request when its turn comes, and enters its answer in the history.
     async fn send(&self, key: usize, proxy: usize, timeout: Duration) -> Answer {
         let route = &self.routes[proxy];
-        let Ok(_slot) = route.slots.try_acquire() else { return Answer::Retry("not sent") };
+        let _slot = route.slots.acquire().await;
         let sent = Instant::now();
         let request = self.http.post(format!("http://127.0.0.1:{}/charges/{key}", route.port));
         let request = request.header("idempotency-key", key).header(THROUGH, proxy).timeout(timeout);

@@ -29,7 +29,7 @@ pub(crate) enum Store {
     File(PathBuf),
     /// Each proxy reaches the server through a link of its own.
     Remote {
-        server: Server,
+        server: Box<Server>,
         url: String,
         links: Box<[Relay; PROXIES]>,
     },
@@ -55,7 +55,11 @@ impl Store {
             Server::Mysql(server) => server.new_database(),
             Server::Redis(server) => server.url(),
         };
-        Self::Remote { links: Box::new(std::array::from_fn(|_| Relay::to(&url))), server, url }
+        Self::Remote {
+            links: Box::new(std::array::from_fn(|_| Relay::to(&url))),
+            server: Box::new(server),
+            url,
+        }
     }
 
     /// The URL that no fault touches.
