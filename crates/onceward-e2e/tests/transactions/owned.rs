@@ -20,10 +20,12 @@ rules! {
     racers_in_two_processes_all_get_the_one_result,
     duplicates_in_flight_are_rejected_or_wait,
     waiting_duplicates_hold_no_connection,
+    duplicates_of_a_call_in_this_process_need_no_connection,
     both_modes_honour_each_others_records,
     work_may_outlast_the_lease_and_an_expired_key_runs_again,
     the_cache_is_filled_only_after_the_commit;
     on servers:
+    duplicates_in_another_process_wait_with_no_connection,
     an_open_transaction_stalls_no_leased_batch,
     a_lost_reply_to_the_commit_is_no_success_and_a_retry_finds_out,
 }
@@ -117,6 +119,27 @@ async fn waiting_duplicates_hold_no_connection<S: Backend>(bench: Bench<S>) {
     };
     let duplicates = join_all((0..200).map(async |_| bench.run_on(&waiting, "k", 9).await.unwrap()));
     assert_eq!(tokio::join!(duplicates, other_keys).0, [2; 200]);
+}
+
+async fn duplicates_of_a_call_in_this_process_need_no_connection<S: Backend>(bench: Bench<S>) {
+    let holder = bench.hold("k", 1).await;
+    let rest_of_the_pool =
+        join_all((0..4).map(async |_| bench.database.pool().acquire().await.unwrap())).await;
+    assert!(is_in_progress(&bench.run_on(&bench.operation(), "k", 9).await));
+    drop(rest_of_the_pool);
+    holder.end(true).await;
+}
+
+async fn duplicates_in_another_process_wait_with_no_connection<S: Backend>(bench: Bench<S>) {
+    let (neighbour, holder) = (bench.neighbour().await, bench.hold("k", 1).await);
+    let waiting = neighbour.waiting_operation();
+    let other_key = async {
+        until(async || neighbour.engine.in_flight() == 10).await;
+        assert_eq!(neighbour.run_on(&waiting, "new", 2).await.unwrap(), 2);
+        holder.end(true).await;
+    };
+    let duplicates = join_all((0..10).map(async |_| neighbour.run_on(&waiting, "k", 9).await.unwrap()));
+    assert_eq!(tokio::join!(duplicates, other_key).0, [1; 10]);
 }
 
 async fn both_modes_honour_each_others_records<S: Backend>(bench: Bench<S>) {

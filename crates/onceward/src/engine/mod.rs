@@ -49,6 +49,8 @@ pub(crate) struct Shared {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) listeners: Arc<Listeners>,
     pub(crate) namespace: Namespace,
+    /// The records that its own open transactions have claimed.
+    pub(crate) uncommitted: parking_lot::Mutex<hashbrown::HashSet<crate::store::RecordId>>,
     pub(crate) policies: Policies,
     pub(crate) renewer: Renewer,
     pub(crate) rooms: Rooms,

@@ -120,7 +120,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         let Self { attempt, name, codec, .. } = self;
         let in_transaction = |step| {
             let call = operation.call(&key).codec(&codec);
-            call.run_on(database, async move |connection, _| effect(connection, step).await)
+            Box::pin(call.run_on(database, async move |connection, _| effect(connection, step).await))
         };
         let step = StepCall { stays_open: true, ..StepCall::new(attempt, name) };
         step.on_unknown(OnUnknown::Rerun).codec(&codec).run(in_transaction).await.map_err(Error::flatten)
