@@ -78,7 +78,8 @@ async fn handler<S: Backend>(
             _ = S::query(transaction.connection(), spoiler.into()).await;
         }
         status => {
-            return (status.parse::<StatusCode>().unwrap(), rand::random::<u64>().to_string()).into_response();
+            return (status.parse::<StatusCode>().unwrap(), rand::random::<u64>().to_string())
+                .into_response();
         }
     }
     (StatusCode::CREATED, rand::random::<u64>().to_string()).into_response()
