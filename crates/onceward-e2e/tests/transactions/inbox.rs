@@ -198,10 +198,10 @@ async fn an_event_that_stays_held_is_busy_and_never_seen_or_left_out<S: Backend>
     assert!(matches!(handled, Handled::Busy), "{handled:?}");
     let batch = inbox.mark_batch(bench.store.unit(&mut transaction), ["a", "held", "z"], |id| id).await;
     assert!(matches!(batch, Err(Error::NotRun(Refusal::InProgress))), "{batch:?}");
+    rival.rollback().await.unwrap();
     effect::<S>(&mut transaction, 1).await.unwrap();
     transaction.commit().await.unwrap();
 
-    rival.rollback().await.unwrap();
     assert_eq!(mark(&bench, &["a", "held", "z"]).await, ["a", "held", "z"]);
     assert_eq!(bench.effects().await, [1]);
 }
