@@ -56,6 +56,10 @@ impl<'a> Plan<'a> {
         self.inserts.len() == self.ops.len()
     }
 
+    pub(super) fn inserts(&self) -> &[(RecordId, Record)] {
+        &self.inserts
+    }
+
     /// Inserts come first, since a locking read of a missing id locks the gap around it at REPEATABLE READ.
     pub(super) fn lock(&self, script: &mut Script<'_>, transactional: bool, locking: &str) {
         let ids: Vec<_> = self.ops.iter().map(|(_, op)| op.id).collect();

@@ -97,6 +97,13 @@ impl<'a> Script<'a> {
         self.upsert(records, transactional, "id = id")
     }
 
+    /// Inserts as an application's transaction does, and gives one row: 1 if every id was free, and else 0.
+    pub(super) fn insert_noting_duplicates(&mut self, records: &[(RecordId, Record)]) -> &mut Self {
+        self.push("SET @onceward_free = 1")
+            .upsert(records, true, "lease_until = lease_until + (@onceward_free := 0)")
+            .push("SELECT CAST(@onceward_free AS SIGNED)")
+    }
+
     /// Overwrites rows that this transaction has locked.
     pub(super) fn overwrite(&mut self, records: &[(RecordId, Record)], transactional: bool) -> &mut Self {
         let assignments = "owner = VALUES(owner), head = VALUES(head), result = VALUES(result), \

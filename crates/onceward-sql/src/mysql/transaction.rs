@@ -7,12 +7,12 @@
 use std::time::Duration;
 
 use onceward::store::{Action, BoxFuture, RecordId, Reply, Rivals, StoreError, Write};
-use sqlx::mysql::MySqlTransactionManager;
-use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, SqlSafeStr, SqlStr};
+use sqlx::mysql::{MySqlRow, MySqlTransactionManager};
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, Row as _, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::plan::Plan;
-use super::script::{NOW, Seen, check_size, insert_into, values};
+use super::script::{NOW, Script, Seen, check_size, insert_into, values};
 use super::{DUPLICATE_KEY, LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure};
 use crate::batch::Batch;
 use crate::row::millis;
@@ -111,7 +111,21 @@ impl MysqlStore {
         for (at, op) in batch.pending() {
             plan.add(at, op, !(reports && seen.uncommitted(&op.id).is_some()), &seen);
         }
-        let Some(locked) = self.lock(connection, &plan, rivals).await? else { return Ok(()) };
+        if plan.only_inserts() {
+            // A locking read of many new rows can lock the gaps between them too, and so stall other keys.
+            let insert = |script: &mut Script<'_>| _ = script.insert_noting_duplicates(plan.inserts());
+            let Some(rows) = self.lock(connection, rivals, insert).await? else { return Ok(()) };
+            if rows.first().is_some_and(|free| matches!(free.try_get::<i64, _>(0), Ok(1))) {
+                batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Applied));
+                return Ok(());
+            }
+        }
+        let locking = if reports { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
+        let Some(rows) = self.lock(connection, rivals, |script| plan.lock(script, true, locking)).await?
+        else {
+            return Ok(());
+        };
+        let locked = Seen::from_rows(rows)?;
         let writes = plan.judge(batch, &seen, &locked);
         self.script().overwrite(&writes.overwrites, true).run(connection).await.map_err(failure)?;
         writes.answer(batch);
@@ -122,22 +136,18 @@ impl MysqlStore {
         Ok(())
     }
 
-    /// Gives the locked rows, or none if the wait ran out and nothing was written.
+    /// Runs statements that take locks. It gives their rows, or none if the wait ran out and nothing was written.
     async fn lock(
         &self,
         connection: &mut MySqlConnection,
-        plan: &Plan<'_>,
         rivals: Rivals,
-    ) -> Result<Option<Seen>, StoreError> {
-        let (wait, locking) = match rivals {
-            Rivals::Report => (Duration::ZERO, "FOR UPDATE SKIP LOCKED"),
-            Rivals::Await(wait) => (wait, "FOR UPDATE"),
-        };
+        statements: impl FnOnce(&mut Script<'_>),
+    ) -> Result<Option<Vec<MySqlRow>>, StoreError> {
+        let wait = if let Rivals::Await(wait) = rivals { wait } else { Duration::ZERO };
         let mut script = self.script();
-        script.push(&limit_wait(wait)).push("SAVEPOINT onceward_claim");
-        plan.lock(&mut script, true, locking);
+        statements(script.push(&limit_wait(wait)).push("SAVEPOINT onceward_claim"));
         let error = match script.push(RESTORE_WAIT).run(connection).await {
-            Ok(rows) => return Seen::from_rows(rows).map(Some),
+            Ok(rows) => return Ok(Some(rows)),
             Err(error) => error,
         };
         match error_number(&error) {

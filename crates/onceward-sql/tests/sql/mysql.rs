@@ -214,3 +214,18 @@ async fn an_undone_claim_locks_no_gap_in_the_callers_open_transaction() {
     unit.rollback().await.unwrap();
     assert_eq!(fixture.leased(&claim()).await, Reply::Applied);
 }
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn an_open_poll_locks_no_gap_whatever_the_tables_statistics() {
+    let fixture = My::new().await;
+    for size in [2, 10, 300, 300, 700, 300] {
+        let poll: Vec<_> = (0..size).map(|_| mark(new_id())).collect();
+        let mut holder = fixture.database.begin().await.unwrap();
+        holder.apply(&poll, PATIENT).await.unwrap();
+        let replies = fixture.store.apply(&[(); 20].map(|()| claim())).await.unwrap();
+        assert_eq!(replies, [const { Reply::Applied }; 20], "{size}");
+        holder.rollback().await.unwrap();
+        fixture.sql("DELETE FROM onceward_records; SELECT 0; ANALYZE TABLE onceward_records").await;
+    }
+}
