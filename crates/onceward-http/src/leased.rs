@@ -9,7 +9,6 @@ use http::{Request, Response};
 use http_body::Body;
 use onceward::BoxError;
 use onceward::raw::{Ending, Start};
-use tracing::Instrument;
 
 use crate::guard::Guard;
 use crate::request::{Intake, take_in};
@@ -44,7 +43,7 @@ where
     };
     let (request, _charge) = keyed.into_request(lease.attempt());
     let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
-    match work.instrument(lease.attempt().span()).await {
+    match lease.attempt().perform(work).await {
         Ok(Ok(response)) => Ok(record(guard, route, lease, response).await),
         // An error that is no response, such as a middleware's timeout, is not the application's word.
         Ok(Err(error)) => {

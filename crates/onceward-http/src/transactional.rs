@@ -16,7 +16,6 @@ use onceward::raw::{self, Detached, Ending, Start, TransactionClaim};
 use onceward::store::Database;
 use onceward::{BoxError, Doubt, Error};
 use tower::{Layer, Service};
-use tracing::Instrument;
 
 use self::tx::Slot;
 pub use self::tx::Tx;
@@ -120,8 +119,11 @@ impl<D: Database> TransactionalLayer<D> {
         };
         let slot = Slot::new(self, transaction);
         request.extensions_mut().insert(slot.clone());
-        let span = claim.as_ref().map_or_else(tracing::Span::none, |claim| claim.attempt().span());
-        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind().instrument(span);
+        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
+        let work = match &claim {
+            Some(claim) => Either::Left(claim.attempt().perform(work)),
+            None => Either::Right(work),
+        };
         let unit = Unit { slot, claim };
         let problem = match work.await {
             Ok(Ok(response)) if unit.slot.is_unused() => return Ok(passed_on(response)),

@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
+use tracing::Instrument;
 
+use crate::engine::Busy;
 use crate::record::downstream_key;
 use crate::step::Progress;
 use crate::store::{Action, Bytes, Op, Owner, RecordId, Write};
@@ -72,10 +74,11 @@ impl Attempt {
         StepCall::new(self, name)
     }
 
-    /// A span for the operation's work, at the debug level.
-    pub fn span(&self) -> tracing::Span {
+    /// Marks `work` as this attempt's, for entry points: it gets a span at the debug level, and the calls that it
+    /// makes are admitted during a drain.
+    pub fn perform<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         let (operation, key, attempt) = (self.0.operation.name(), self.key(), self.number());
-        tracing::debug_span!("onceward", operation, ?key, attempt)
+        Busy::within(work).instrument(tracing::debug_span!("onceward", operation, ?key, attempt))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tracing::Instrument;
 
 use crate::codec::{Encoder, conclude, restore};
 use crate::raw::{Compare, Ending, Recover, Request, Start, Stored, TransactionClaim};
@@ -90,7 +89,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
             Start::Run(lease) => lease,
             Start::Replay(stored) => return restore(&stored, &self.codec),
         };
-        let result = operation(lease.attempt().clone()).instrument(lease.attempt().span()).await;
+        let result = lease.attempt().perform(operation(lease.attempt().clone())).await;
         let (ending, answer) = conclude(result, &Encoder(&self.codec, self.operation));
         match (lease.end(ending).await, answer) {
             (true, answer) | (false, answer @ Err(Error::MayHaveRun(_))) => answer,
@@ -137,7 +136,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
             Start::Replay(stored) => return restore(&stored, &self.codec),
         };
         let attempt = claim.attempt();
-        let result = operation(unit.connection(), attempt.clone()).instrument(attempt.span()).await;
+        let result = attempt.perform(operation(unit.connection(), attempt.clone())).await;
         let (ending, answer) = match conclude(result, &Encoder(&self.codec, self.operation)) {
             // What is rolled back is known not to have happened.
             (_, Err(Error::MayHaveRun(Doubt::Reported(error)))) => {

@@ -105,3 +105,18 @@ async fn every_leased_call_can_be_spawned_with_borrowed_arguments() {
     });
     assert_eq!(task.await.unwrap(), (12, true, 3, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn running_work_can_still_make_nested_calls_during_a_drain() {
+    let rig = Rig::new();
+    let pay = rig.pay();
+    let outer = pay.call("outer").run(|_| async {
+        sleep(SECOND).await;
+        ends(&pay, "inner", Ok(7)).await
+    });
+    let drain = async {
+        sleep(MS).await;
+        rig.engine.drain(LEASE).await
+    };
+    assert_is!(tokio::join!(outer, drain), (Ok(7), true));
+}
