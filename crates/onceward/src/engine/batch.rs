@@ -57,6 +57,10 @@ impl Batch {
         deferred.into_iter().rev().for_each(|job| queue.push_front(job));
     }
 
+    pub(super) fn claims(&self) -> usize {
+        self.ops.iter().filter(|op| matches!(op.action, Action::Claim(_))).count()
+    }
+
     /// Hands out the store's replies, one for each operation, and leaves the batch empty.
     pub(super) fn answer(&mut self, outcome: Result<Vec<Reply>, StoreError>) {
         for (leader, answer) in self.followers.drain(..) {

@@ -12,7 +12,7 @@ use super::batch::{Batch, Job};
 use super::contained;
 use crate::Signal;
 use crate::listener::Listeners;
-use crate::store::{Action, Op, Reply, Store, StoreError};
+use crate::store::{Action, Bytes, Op, Reply, Store, StoreError, StoreErrorKind};
 
 /// Under the caller's patience, so that a dead connection is replaced while the caller still waits.
 const BATCH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -21,6 +21,11 @@ const EXTRA_TIME_PER_MIB: Duration = Duration::from_secs(1);
 const BULKY: usize = 256 << 10;
 /// Claims whose callers gave up stay queued until the next batch, so the bound on calls does not bound the queue.
 const MOST_QUEUED_CLAIMS: usize = 100_000;
+/// A batch has a fixed cost, so one lane is fastest until this many operations wait or its batch takes this long.
+const BACKLOG: usize = 64;
+const SLOW_BATCH: Duration = Duration::from_millis(5);
+/// A claim's reply can hold a result of any size, so while replies are large, fewer claims share a batch.
+const REPLY_BYTES: usize = 16 << 20;
 
 pub(crate) struct Batcher {
     ordinary: Arc<Road>,
@@ -44,7 +49,26 @@ struct Queue {
     lanes: usize,
     /// How many of the lanes have no batch in flight, and are about to take what is queued.
     gathering: usize,
+    /// When each batch in flight left, oldest first.
+    sent_at: Vec<Instant>,
     failing: bool,
+    /// What the reply to a claim is expected to hold. It follows larger replies at once, and smaller ones by halves.
+    bytes_per_claim: usize,
+}
+
+impl Queue {
+    /// Takes a lane's batch off the list of those in flight.
+    fn forget(&mut self, lane: &LaneState) {
+        if let Some(index) = self.sent_at.iter().position(|sent| LaneState::Sending(*sent) == *lane) {
+            self.sent_at.remove(index);
+        }
+    }
+
+    /// Whether a batch should leave now: none is in flight, or another is worth making them smaller.
+    fn wants_batch(&self) -> bool {
+        self.holders.len() + self.claims.len() >= BACKLOG
+            || self.sent_at.first().is_none_or(|sent| sent.elapsed() >= SLOW_BATCH)
+    }
 }
 
 impl Batcher {
@@ -92,7 +116,7 @@ impl Road {
             _ if queue.claims.len() < MOST_QUEUED_CLAIMS => queue.claims.push_back(job),
             _ => return Err(StoreError::not_applied("too many operations are waiting for it")),
         }
-        if queue.gathering == 0 && queue.lanes < self.most_lanes {
+        if queue.gathering == 0 && queue.lanes < self.most_lanes && queue.wants_batch() {
             queue.lanes += 1;
             queue.gathering += 1;
             drop(queue);
@@ -121,40 +145,55 @@ struct Lane {
 #[derive(PartialEq)]
 enum LaneState {
     Gathering,
-    Sending,
+    Sending(Instant),
     Closed,
 }
 
 impl Lane {
     async fn run(mut self) {
         let mut batch = Batch::default();
-        loop {
-            // Lets the tasks that are ready now queue their operations. It is no timer: with none it returns at once.
-            tokio::task::yield_now().await;
-            if !self.take(&mut batch) {
-                return;
-            }
+        while self.take(&mut batch) {
             let outcome = self.road.apply(&batch).await;
-            self.landed(outcome.as_ref().err());
+            self.landed(&outcome, batch.claims());
             batch.answer(outcome);
+            tokio::task::coop::consume_budget().await;
         }
     }
 
     /// Fills the batch, or closes the lane under the same lock, so that no job is left without a lane.
     fn take(&mut self, batch: &mut Batch) -> bool {
         let mut queue = self.road.queue.lock();
-        batch.fill(&mut queue.holders, self.road.most_ops);
-        batch.fill(&mut queue.claims, self.road.most_ops);
+        if queue.wants_batch() {
+            batch.fill(&mut queue.holders, self.road.most_ops);
+            let most_claims = (REPLY_BYTES / queue.bytes_per_claim.max(1)).max(1);
+            batch.fill(&mut queue.claims, self.road.most_ops.min(batch.ops.len() + most_claims));
+        }
         queue.gathering -= 1;
-        self.state = if batch.ops.is_empty() { LaneState::Closed } else { LaneState::Sending };
-        queue.lanes -= usize::from(self.state == LaneState::Closed);
-        self.state == LaneState::Sending
+        if batch.ops.is_empty() {
+            queue.lanes -= 1;
+            self.state = LaneState::Closed;
+            return false;
+        }
+        let now = Instant::now();
+        queue.sent_at.push(now);
+        self.state = LaneState::Sending(now);
+        true
     }
 
-    fn landed(&mut self, error: Option<&StoreError>) {
+    fn landed(&mut self, outcome: &Result<Vec<Reply>, StoreError>, claims: usize) {
+        let error = outcome.as_ref().err();
+        let bytes = match outcome {
+            Ok(replies) => replies.iter().map(result_size).sum(),
+            // It may have timed out under its replies, so the next takes half as many claims.
+            Err(error) if error.kind() == StoreErrorKind::Uncertain => 2 * REPLY_BYTES,
+            Err(_) => 0,
+        };
         let mut queue = self.road.queue.lock();
+        if let Some(each) = bytes.checked_div(claims) {
+            queue.bytes_per_claim = each.max(queue.bytes_per_claim / 2);
+        }
         queue.gathering += 1;
-        self.state = LaneState::Gathering;
+        queue.forget(&std::mem::replace(&mut self.state, LaneState::Gathering));
         let was_failing = std::mem::replace(&mut queue.failing, error.is_some());
         drop(queue);
         match (was_failing, error) {
@@ -165,6 +204,13 @@ impl Lane {
     }
 }
 
+fn result_size(reply: &Reply) -> usize {
+    match reply {
+        Reply::Found(record) => record.head.len() + record.result.as_ref().map_or(0, Bytes::len),
+        _ => 0,
+    }
+}
+
 impl Drop for Lane {
     /// An engine can outlive the runtime of one of its lanes. Failing the queue makes its senders try again.
     fn drop(&mut self) {
@@ -172,6 +218,7 @@ impl Drop for Lane {
             let mut queue = self.road.queue.lock();
             queue.lanes -= 1;
             queue.gathering -= usize::from(self.state == LaneState::Gathering);
+            queue.forget(&self.state);
             queue.holders.clear();
             queue.claims.clear();
         }

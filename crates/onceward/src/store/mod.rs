@@ -65,7 +65,7 @@ pub trait Store: Send + Sync + 'static {
 /// How much a store takes at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// How many ordinary batches an engine keeps in flight. One more call may be in flight for a large write, and
+    /// How many ordinary batches an engine keeps in flight when one falls behind. One more call may be in flight for a large write, and
     /// scans and sweeps come on top.
     pub lanes: usize,
     /// The most operations in a batch.

@@ -86,3 +86,16 @@ async fn a_bulky_write_holds_up_no_small_ones() {
     let replay = pay.call::<String>("bulky").run(|_| async { Err(()) }).await;
     assert_eq!(replay.unwrap().len(), 1 << 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn few_replays_of_large_results_share_a_batch() {
+    let rig = Rig::new();
+    let (pay, keys) = (rig.pay(), Vec::from_iter((0..12).map(|key| key.to_string())));
+    let call = |key| pay.call(key).run(|_| async { Ok::<_, ()>("r".repeat(4 << 20)) });
+    for key in keys.iter().chain(&keys[..1]) {
+        call(key).await.unwrap();
+    }
+    let before = sizes(&rig).len();
+    assert!(join_all(keys.iter().map(|key| call(key))).await.iter().all(Result::is_ok));
+    assert_eq!(sizes(&rig)[before..], [3; 4]);
+}
