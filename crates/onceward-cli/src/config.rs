@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
-use onceward::policy::{Route, Size, Span, read_file};
+use onceward::policy::{Route, Size, Span, filled, read_file};
 use onceward::{Policies, Policy};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 /// Declares each setting once, as a flag with its variable and as a field of the file.
 macro_rules! settings {
@@ -109,12 +109,6 @@ impl StoreFlags {
         self.settings.override_in(&mut config);
         Ok(config)
     }
-}
-
-/// A template with a missing value leaves `namespace:` or `store:`, which must not mean the default.
-fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
-    let blank = || serde::de::Error::custom("a setting has no value; give it one, or take its line out");
-    Option::deserialize(value)?.ok_or_else(blank).map(Some)
 }
 
 #[derive(Args)]

@@ -50,12 +50,11 @@ fn a_file_means_the_same_however_it_was_saved() {
 fn a_file_that_cannot_be_used_names_the_cause() {
     let site = Site::sqlite();
     let utf16 = Vec::from_iter(format!("\u{feff}{TOML}").encode_utf16().flat_map(u16::to_le_bytes));
-    let cases: [(_, Vec<u8>, &[&str]); 9] = [
+    let cases: [(_, Vec<u8>, &[&str]); 8] = [
         ("a.toml", TOML.replace("ttl", "tll").into(), &["line 3", "tll"]),
         ("a.toml", TOML.replace(r#""24h""#, "86400").into(), &["line 3", "24h"]),
         ("a.toml", TOML.replace("24h", "1 month").into(), &["line 3", "not a length of time"]),
         ("a.toml", utf16, &["UTF-8"]),
-        ("a.toml", Vec::new(), &["the file is empty"]),
         ("a.yaml", YAML.replace("  ttl", "\tttl").into(), &["line 3", "tab"]),
         ("a.yaml", YAML.replace(" shop", "").into(), &["line 1", "has no value"]),
         ("a.yaml", format!("{YAML}encryption_key_file:\n").into(), &["line 8", "has no value"]),

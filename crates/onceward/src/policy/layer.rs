@@ -18,11 +18,18 @@ where
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// Deserializes a setting that may be left out, but not left blank: a template with a missing value leaves `ttl:`,
+/// which must not mean the default. For `#[serde(default, deserialize_with)]`.
+pub fn filled<'de, D: Deserializer<'de>, T: Deserialize<'de>>(value: D) -> Result<Option<T>, D::Error> {
+    let blank = || serde::de::Error::custom("a setting has no value; give it one, or take its line out");
+    Option::deserialize(value)?.ok_or_else(blank).map(Some)
+}
+
 macro_rules! sections {
     ($($name:ident { $($field:ident: $kind:ty),* })*) => {$(
         #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a table of settings")]
-        pub(super) struct $name { $(pub(super) $field: Option<$kind>,)* }
+        pub(super) struct $name { $(#[serde(default, deserialize_with = "filled")] pub(super) $field: Option<$kind>,)* }
     )*};
 }
 
@@ -36,7 +43,7 @@ sections! {
 
 /// Declares the settings once for all three types. `serde(flatten)` would lose unknown names and line numbers.
 macro_rules! policy_and_route {
-    ($($field:ident: $kind:ty,)*) => {
+    ($($field:ident: $kind:ty = $read:literal,)*) => {
         /// One layer of settings. What it leaves unset comes from the layer below.
         ///
         /// Each method sets the setting of the same name in a file: `key_header` is `key.header`.
@@ -46,7 +53,7 @@ macro_rules! policy_and_route {
 
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a table of settings")]
-        struct WrittenPolicy { $(#[serde(default, deserialize_with = "or_default")] $field: $kind,)* }
+        struct WrittenPolicy { $(#[serde(default, deserialize_with = $read)] $field: $kind,)* }
 
         impl From<Option<WrittenPolicy>> for Policy {
             fn from(written: Option<WrittenPolicy>) -> Self {
@@ -56,7 +63,7 @@ macro_rules! policy_and_route {
 
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a route: a path and its settings")]
-        struct WrittenRoute { path: String, $(#[serde(default, deserialize_with = "or_default")] $field: $kind,)* }
+        struct WrittenRoute { path: String, $(#[serde(default, deserialize_with = $read)] $field: $kind,)* }
 
         impl From<WrittenRoute> for Route {
             fn from(written: WrittenRoute) -> Self {
@@ -67,27 +74,27 @@ macro_rules! policy_and_route {
 }
 
 policy_and_route! {
-    profile: Option<String>,
-    enabled: Option<bool>,
-    ttl: Option<Span>,
-    lease: Option<Span>,
-    timeout: Option<Span>,
-    on_conflict: Option<OnConflict>,
-    on_unknown: Option<OnUnknown>,
-    keep: Option<Vec<StatusPattern>>,
-    unknown: Option<Vec<StatusPattern>>,
-    dialect: Option<Dialect>,
-    use_cache: Option<bool>,
-    store_body: Option<bool>,
-    key: Key,
-    wait: Wait,
-    fingerprint: Fingerprint,
-    limits: Limits,
-    scope: Scope,
-    credentials: Option<Credentials>,
-    recover_url: Option<String>,
-    recover_timeout: Option<Span>,
-    statuses: BTreeMap<Code, u16>,
+    profile: Option<String> = "filled",
+    enabled: Option<bool> = "filled",
+    ttl: Option<Span> = "filled",
+    lease: Option<Span> = "filled",
+    timeout: Option<Span> = "filled",
+    on_conflict: Option<OnConflict> = "filled",
+    on_unknown: Option<OnUnknown> = "filled",
+    keep: Option<Vec<StatusPattern>> = "filled",
+    unknown: Option<Vec<StatusPattern>> = "filled",
+    dialect: Option<Dialect> = "filled",
+    use_cache: Option<bool> = "filled",
+    store_body: Option<bool> = "filled",
+    key: Key = "or_default",
+    wait: Wait = "or_default",
+    fingerprint: Fingerprint = "or_default",
+    limits: Limits = "or_default",
+    scope: Scope = "or_default",
+    credentials: Option<Credentials> = "filled",
+    recover_url: Option<String> = "filled",
+    recover_timeout: Option<Span> = "filled",
+    statuses: BTreeMap<Code, u16> = "or_default",
 }
 
 /// A path pattern and its policy. In a file the settings stand beside `path`.

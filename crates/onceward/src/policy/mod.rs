@@ -30,7 +30,7 @@ use serde::Deserialize;
 
 #[cfg(feature = "files")]
 pub use self::file::read_file;
-pub use self::layer::{Policy, Route};
+pub use self::layer::{Policy, Route, filled};
 use self::merge::Merge;
 pub use self::merge::Origin;
 pub use self::settings::{Credentials, FingerprintSettings, KeySource, ScopeSource, Settings, WaitSettings};

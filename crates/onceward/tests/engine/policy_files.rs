@@ -97,6 +97,14 @@ fn an_error_names_the_file_the_line_and_the_cause() {
 }
 
 #[test]
+fn a_setting_that_is_left_blank_is_not_taken_for_the_default() {
+    for text in ["defaults:\n  ttl:\n", "defaults:\n  scope:\n    header:\n"] {
+        let error = read("a.yaml", text).unwrap_err();
+        assert!(error.contains("line") && error.contains("has no value"), "{error}");
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_read_names_the_cause() {
     assert!(read("a.json", "{}").unwrap_err().contains(".toml, .yaml or .yml"));
     assert!(read("a.toml", b"\xff\xfe[\0").unwrap_err().contains("UTF-8"));
