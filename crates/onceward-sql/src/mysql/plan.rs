@@ -34,6 +34,8 @@ pub(super) struct Plan<'a> {
 #[derive(Default)]
 pub(super) struct Writes {
     pub(super) overwrites: Vec<(RecordId, Record)>,
+    /// Overwrites that leave the head as it is.
+    pub(super) amendments: Vec<(RecordId, Record)>,
     pub(super) deletes: Vec<RecordId>,
     /// The positions of the operations that are applied if all this is.
     pub(super) applied: Vec<usize>,
@@ -60,33 +62,48 @@ impl<'a> Plan<'a> {
         &self.inserts
     }
 
-    /// Inserts come first, since a locking read of a missing id locks the gap around it at REPEATABLE READ.
-    pub(super) fn lock(&self, script: &mut Script<'_>, transactional: bool, locking: &str) {
-        let ids: Vec<_> = self.ops.iter().map(|(_, op)| op.id).collect();
-        script.insert(&self.inserts, transactional).read(&ids, locking).read_time();
+    /// The ids that it inserts, and its other ids.
+    pub(super) fn ids(&self) -> (Vec<RecordId>, Vec<RecordId>) {
+        self.ops.iter().map(|(_, op)| op.id).partition(|id| self.insert_of(id).is_some())
     }
 
-    /// Judges by the locked rows. An operation whose row is not among them stays pending.
-    pub(super) fn judge(&self, batch: &mut Batch<'_>, before: &Seen, locked: &Seen) -> Writes {
+    fn insert_of(&self, id: &RecordId) -> Option<&Record> {
+        self.inserts.binary_search_by_key(id, |(id, _)| *id).ok().map(|index| &self.inserts[index].1)
+    }
+
+    /// Locks for an application's transaction. Inserts come first, since a locking read of a missing id locks the gap around it at REPEATABLE READ.
+    pub(super) fn lock(&self, script: &mut Script<'_>, locking: &str) {
+        let ids: Vec<_> = self.ops.iter().map(|(_, op)| op.id).collect();
+        script.insert(&self.inserts, true).read(&ids, locking).read_time();
+    }
+
+    /// Judges by the locked rows. An operation whose row is not among them stays pending, unless it is an
+    /// insert and `all_inserted` says that they all made their rows.
+    pub(super) fn judge(
+        &self,
+        batch: &mut Batch<'_>,
+        before: &Seen,
+        locked: &Seen,
+        all_inserted: bool,
+    ) -> Writes {
         let mut writes = Writes::default();
         for (at, op) in &self.ops {
-            let Some(stored) = locked.records.get(&op.id) else { continue };
-            let was_there = before.writers.get(&op.id).is_some_and(|(owner, _)| *owner == stored.owner);
-            let inserted = self.inserts.binary_search_by_key(&op.id, |(id, _)| *id).is_ok_and(|index| {
-                let made = &self.inserts[index].1;
-                made.version() == stored.version() && !was_there
+            let stored = locked.records.get(&op.id);
+            let inserted = self.insert_of(&op.id).is_some_and(|made| {
+                let was_there = before.writers.get(&op.id).is_some_and(|(owner, _)| *owner == made.owner);
+                all_inserted
+                    || (stored.is_some_and(|stored| stored.version() == made.version()) && !was_there)
             });
             if inserted {
                 writes.applied.push(*at);
                 continue;
             }
+            let Some(stored) = stored else { continue };
             let Some(effect) = batch.judge(*at, Some(stored), locked.now) else { continue };
             writes.applied.push(*at);
             match effect {
                 Effect::Amend(write) if stored.head.len() >= write.head.len() => {
-                    writes
-                        .overwrites
-                        .push((op.id, Record { head: stored.head.clone(), ..write.record(locked.now) }));
+                    writes.amendments.push((op.id, write.record(locked.now)));
                 }
                 Effect::Put(write) | Effect::Amend(write) => {
                     writes.overwrites.push((op.id, write.record(locked.now)))

@@ -24,6 +24,14 @@ const FRAMING: usize = 256;
 /// The most bytes of head and result that travel as text.
 const LARGEST_LITERAL: usize = 64 << 10;
 
+const ALL_BUT_HEAD: &str = "owner = VALUES(owner), result = VALUES(result), lease_until = VALUES(lease_until), \
+    expires_at = VALUES(expires_at), done = VALUES(done), transactional = VALUES(transactional)";
+
+/// Reads the row of [`Script::insert_noting_duplicates`].
+pub(super) fn all_were_free(row: Option<&MySqlRow>) -> bool {
+    row.is_some_and(|free| matches!(free.try_get::<i64, _>(0), Ok(1)))
+}
+
 /// Refuses a statement of this size if the server would close the connection, and with it the caller's transaction.
 pub(super) fn check_size(bytes: usize, max_allowed_packet: usize) -> sqlx::Result<()> {
     if bytes + FRAMING > max_allowed_packet {
@@ -33,7 +41,12 @@ pub(super) fn check_size(bytes: usize, max_allowed_packet: usize) -> sqlx::Resul
 }
 
 pub(super) fn literal(bytes: &[u8]) -> String {
-    format!("X'{}'", hex::encode(bytes))
+    // `hex::encode` goes through a `char` for each digit.
+    let mut text = vec![b'\''; 2 * bytes.len() + 3];
+    text[0] = b'X';
+    hex::encode_to_slice(bytes, &mut text[2..2 + 2 * bytes.len()])
+        .expect("there are two places for each byte");
+    String::from_utf8(text).expect("it is ASCII")
 }
 
 /// Statements for one table, cut into packets that the server accepts.
@@ -97,19 +110,25 @@ impl<'a> Script<'a> {
         self.upsert(records, transactional, "id = id")
     }
 
-    /// Inserts as an application's transaction does, and gives one row: 1 if every id was free, and else 0.
-    pub(super) fn insert_noting_duplicates(&mut self, records: &[(RecordId, Record)]) -> &mut Self {
+    /// The same, and gives one row for [`all_were_free`].
+    pub(super) fn insert_noting_duplicates(
+        &mut self,
+        records: &[(RecordId, Record)],
+        transactional: bool,
+    ) -> &mut Self {
         self.push("SET @onceward_free = 1")
-            .upsert(records, true, "lease_until = lease_until + (@onceward_free := 0)")
+            .upsert(records, transactional, "lease_until = lease_until + (@onceward_free := 0)")
             .push("SELECT CAST(@onceward_free AS SIGNED)")
     }
 
     /// Overwrites rows that this transaction has locked.
     pub(super) fn overwrite(&mut self, records: &[(RecordId, Record)], transactional: bool) -> &mut Self {
-        let assignments = "owner = VALUES(owner), head = VALUES(head), result = VALUES(result), \
-            lease_until = VALUES(lease_until), expires_at = VALUES(expires_at), done = VALUES(done), \
-            transactional = VALUES(transactional)";
-        self.upsert(records, transactional, assignments)
+        self.upsert(records, transactional, &format!("head = VALUES(head), {ALL_BUT_HEAD}"))
+    }
+
+    /// The same, but the rows keep their heads, which then need not travel.
+    pub(super) fn amend(&mut self, records: &[(RecordId, Record)]) -> &mut Self {
+        self.upsert(records, false, ALL_BUT_HEAD)
     }
 
     fn for_ids(&mut self, verb: &str, ids: &[RecordId], tail: &str) -> &mut Self {

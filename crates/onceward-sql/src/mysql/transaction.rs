@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use onceward::store::{Action, BoxFuture, RecordId, Reply, Rivals, StoreError, Write};
 use sqlx::mysql::{MySqlRow, MySqlTransactionManager};
-use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, Row as _, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::TransactionManager;
 
 use super::plan::Plan;
-use super::script::{NOW, Script, Seen, check_size, insert_into, values};
+use super::script::{NOW, Script, Seen, all_were_free, check_size, insert_into, values};
 use super::{DUPLICATE_KEY, LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure};
 use crate::batch::Batch;
 use crate::row::millis;
@@ -113,20 +113,19 @@ impl MysqlStore {
         }
         if plan.only_inserts() {
             // A locking read of many new rows can lock the gaps between them too, and so stall other keys.
-            let insert = |script: &mut Script<'_>| _ = script.insert_noting_duplicates(plan.inserts());
+            let insert = |script: &mut Script<'_>| _ = script.insert_noting_duplicates(plan.inserts(), true);
             let Some(rows) = self.lock(connection, rivals, insert).await? else { return Ok(()) };
-            if rows.first().is_some_and(|free| matches!(free.try_get::<i64, _>(0), Ok(1))) {
+            if all_were_free(rows.first()) {
                 batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Applied));
                 return Ok(());
             }
         }
         let locking = if reports { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
-        let Some(rows) = self.lock(connection, rivals, |script| plan.lock(script, true, locking)).await?
-        else {
+        let Some(rows) = self.lock(connection, rivals, |script| plan.lock(script, locking)).await? else {
             return Ok(());
         };
         let locked = Seen::from_rows(rows)?;
-        let writes = plan.judge(batch, &seen, &locked);
+        let writes = plan.judge(batch, &seen, &locked, false);
         self.script().overwrite(&writes.overwrites, true).run(connection).await.map_err(failure)?;
         writes.answer(batch);
         if !reports {

@@ -45,6 +45,7 @@ struct Shared {
     location: String,
     table: String,
     apply: SqlStr,
+    first_claim: SqlStr,
     completion: SqlStr,
 }
 
@@ -79,8 +80,11 @@ impl PostgresStore {
         let apply =
             format!("SELECT * FROM {function}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)");
         let apply = AssertSqlSafe(Arc::<str>::from(apply)).into_sql_str();
-        let (completion, table) = (transaction::completion(&table), table.quoted('"', ""));
-        Ok(Self { shared: Arc::new(Shared { options, held, location, table, apply, completion }) })
+        let (first_claim, completion) = (transaction::first_claim(&table), transaction::completion(&table));
+        let table = table.quoted('"', "");
+        Ok(Self {
+            shared: Arc::new(Shared { options, held, location, table, apply, first_claim, completion }),
+        })
     }
 
     /// Options for the application's own connections to the store's database.

@@ -113,14 +113,23 @@ impl SqliteStore {
 
     /// Applies a leased batch.
     async fn apply_all(&self, ops: Arc<[Op]>) -> Result<Vec<Reply>, StoreError> {
-        if ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)))
+        let may_replay = ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)));
+        // An idle writer can look for itself, which spares a new key one change of threads.
+        let writer_looks = may_replay && self.shared.writer.is_idle();
+        if may_replay
+            && !writer_looks
             && let Some(replies) = self.replay(ops.clone()).await?
         {
             return Ok(replies);
         }
         let bytes = ops.iter().filter_map(|op| op.action.write()).map(Write::size).sum();
-        self.write(move |records, clock, gone| Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes)))
-            .await
+        self.write(move |records, clock, gone| {
+            if writer_looks && let Some(replies) = records.replay(&ops, clock.now())? {
+                return Ok((replies, 0, 0));
+            }
+            Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes))
+        })
+        .await
     }
 
     /// The replies, if no operation has anything to write.

@@ -37,7 +37,9 @@ impl Checkpoints {
 
     /// Notes a commit of this many rows and bytes.
     pub(super) fn wrote(&mut self, rows: usize, bytes: usize) {
-        self.pages += 3 + rows + bytes / 4096;
+        if rows > 0 {
+            self.pages += 3 + rows + bytes / 4096;
+        }
     }
 
     /// Called by the writer between transactions.

@@ -1,6 +1,7 @@
 //! A thread that owns one connection.
 
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
 
 use onceward::store::StoreError;
 use tokio::sync::oneshot;
@@ -11,6 +12,8 @@ type Job<S> = Box<dyn FnOnce(&mut S) + Send>;
 /// many, which the engine bounds.
 pub(super) struct Worker<S> {
     jobs: mpsc::Sender<Job<S>>,
+    /// The jobs of [`run`](Self::run) that are queued or running.
+    unfinished: Arc<AtomicUsize>,
 }
 
 /// Tells a job whether its caller has gone.
@@ -23,7 +26,11 @@ impl<S: Send + 'static> Worker<S> {
             .name(name.into())
             .spawn(move || queue.into_iter().for_each(|job| job(&mut state)))
             .map_err(|error| StoreError::setup(format!("can't start a thread: {error}")))?;
-        Ok(Self { jobs })
+        Ok(Self { jobs, unfinished: Arc::default() })
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.unfinished.load(Ordering::Relaxed) == 0
     }
 
     /// Queues a job whose end nobody awaits.
@@ -38,9 +45,12 @@ impl<S: Send + 'static> Worker<S> {
         job: impl FnOnce(&mut S, Gone<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (answer, answered) = oneshot::channel();
+        let unfinished = self.unfinished.clone();
+        unfinished.fetch_add(1, Ordering::Relaxed);
         self.post(move |state| {
-            if !answer.is_closed() {
-                let outcome = job(state, &|| answer.is_closed());
+            let outcome = (!answer.is_closed()).then(|| job(state, &|| answer.is_closed()));
+            unfinished.fetch_sub(1, Ordering::Relaxed);
+            if let Some(outcome) = outcome {
                 _ = answer.send(outcome);
             }
         });
