@@ -114,15 +114,3 @@ pub(super) fn record(
         read_at: Timestamp(now.min(expires_at.saturating_sub(1))),
     }
 }
-
-/// Stands for a value that is no record of this format. It is done, so nothing runs again because of it.
-pub(super) fn unreadable(now: Timestamp) -> Record {
-    Record {
-        owner: Owner([0; 16]),
-        head: Bytes::new(),
-        result: Some(Bytes::from_static(&[0])),
-        lease_until: Timestamp(0),
-        expires_at: now + FOREVER,
-        read_at: now,
-    }
-}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use onceward::Timestamp;
-use onceward::store::{Action, Owner, RecordId, Reply, StoreError, Version, Write};
+use onceward::store::{Action, Owner, Record, RecordId, Reply, StoreError, Version, Write};
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
 use super::format::{self, FRONT, Writer};
@@ -120,7 +120,7 @@ pub(super) fn read_replies(value: Value, now: Timestamp, replies: &mut Vec<Reply
             Value::Int(0) => Reply::Refused,
             Value::Int(1) => Reply::Applied,
             Value::Int(2) => Reply::Absent,
-            Value::Int(3) => Reply::Found(format::unreadable(now)),
+            Value::Int(3) => Reply::Found(Record::unreadable(now)),
             shown => found(shown).ok_or_else(|| unexpected(&Value::Nil))?,
         });
     }

@@ -28,7 +28,7 @@ impl Fingerprint {
     }
 
     /// The fingerprint of a value, by the meaning of its JSON: a map's order plays no part. A set's order does,
-    /// so use a `BTreeSet`.
+    /// so use a `BTreeSet`. What JSON writes as `null` is all alike: `None`, `()`, NaN and the infinities.
     pub fn of<T: Serialize + ?Sized>(value: &T) -> Result<Self, Refusal> {
         Self::of_selected(value, &Selection::default())
     }

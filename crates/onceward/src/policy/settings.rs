@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::{BodyStrategy, Code, Dialect, EmptyBody, KeyFormat, OnConflict, OnUnknown, StatusTable};
 use crate::fingerprint::Selection;
 
-/// Long enough for an operator to come back from a holiday.
-const UNKNOWN_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
-
 /// The settings of one operation or route. [`Policy`](super::Policy) describes each.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -62,9 +59,12 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The least time that an unknown key is kept: long enough for an operator to come back from a holiday.
+    pub const UNKNOWN_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
     /// How long a record with no result is kept after its lease.
     pub(crate) fn unknown_ttl(&self) -> Duration {
-        self.ttl.max(UNKNOWN_RETENTION)
+        self.ttl.max(Self::UNKNOWN_RETENTION)
     }
 }
 

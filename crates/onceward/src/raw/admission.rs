@@ -18,7 +18,6 @@ use crate::{Conflict, ConflictAction, Doubt, Error, Operation, Outcome, Refusal,
 
 const LONGEST_KEY: usize = 1024;
 const LONGEST_FINGERPRINT: usize = 4097;
-const LONGEST_ROUTE: usize = 200;
 /// A call that keeps losing takeovers is up against live rivals, and is told so.
 const MOST_LOST_RACES: u32 = 8;
 
@@ -258,7 +257,7 @@ impl<'a> Admission<'a> {
             caller: self.claimant().caller,
             operation: self.operation.name(),
             key,
-            route: &route[..route.floor_char_boundary(LONGEST_ROUTE)],
+            route: &route[..route.floor_char_boundary(Request::LONGEST_ROUTE)],
             journal: &[],
         };
         self.claim_of(head.encode())

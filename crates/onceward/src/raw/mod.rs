@@ -15,8 +15,8 @@ pub use self::detached::Detached;
 pub use self::lease::Lease;
 pub(crate) use self::recovery::ask;
 pub use self::recovery::{Recover, Recovery, Unsettled};
-pub(crate) use self::transactional::{apply_in, undo};
 pub use self::transactional::{TransactionClaim, begin_plain, commit, rollback};
+pub(crate) use self::transactional::{apply_in, undo};
 pub use crate::record::Stored;
 use crate::{Fingerprint, Outcome};
 
@@ -36,13 +36,16 @@ pub struct Request<'a> {
     pub fingerprint: &'a Fingerprint,
     /// Replaces the comparison of fingerprints.
     pub compare: Option<&'a Compare<'a>>,
-    /// Shown to operators. The first 200 bytes are stored.
+    /// Shown to operators.
     pub route: &'a str,
     /// Asked about an unknown outcome.
     pub recover: Option<&'a dyn Recover>,
 }
 
 impl<'a> Request<'a> {
+    /// How many bytes of the route are stored.
+    pub const LONGEST_ROUTE: usize = 200;
+
     /// A request with nothing but these.
     pub fn new(key: &'a str, fingerprint: &'a Fingerprint) -> Self {
         Self { key, scope: None, credentials: &[], fingerprint, compare: None, route: "", recover: None }

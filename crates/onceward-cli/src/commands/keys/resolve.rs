@@ -20,11 +20,6 @@ use crate::commands::{Common, Exit, store, unchanged};
 use crate::config::Config;
 use crate::setup;
 
-/// How long an unknown key is kept whose ttl is shorter, and a little more for rounding.
-const UNKNOWN_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600 + 1);
-/// A record holds no more of its method and path than this.
-const LONGEST_ROUTE: usize = 200;
-
 #[derive(Args)]
 pub(crate) struct Resolve {
     #[command(flatten)]
@@ -116,7 +111,7 @@ fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Res
         config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
     let layer = layer.build()?;
     match Request::post(path).body(()) {
-        Ok(request) if info.route.len() < LONGEST_ROUTE => {
+        Ok(request) if info.route.len() < onceward::raw::Request::LONGEST_ROUTE => {
             settings = layer.settings(&request.into_parts().0).clone();
         }
         // A path that was cut short may be any route's, and only too short a ttl can lead to a second run.
@@ -133,7 +128,7 @@ fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Res
 /// inbox's is a week by default.
 fn ttl_for(info: &KeyInfo, settings: &Settings) -> Span {
     let kept = info.expires_at.since(info.lease_until);
-    let is_telling = kept > UNKNOWN_RETENTION || info.operation == "inbox";
+    let is_telling = kept > Settings::UNKNOWN_RETENTION + Duration::from_secs(1) || info.operation == "inbox";
     if is_telling { settings.ttl.max(kept) } else { settings.ttl }.into()
 }
 

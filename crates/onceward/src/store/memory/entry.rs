@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::Timestamp;
 use crate::store::{Bytes, Owner, Record, RecordId, Stamp, Version, Write};
 
@@ -31,7 +33,9 @@ impl Entry {
             head,
             write.result.as_deref().unwrap_or_default(),
         ];
-        Self { hash, expires_at: lease_until + write.keep, packed: parts.concat().into() }
+        let mut packed = SmallVec::<[u8; 512]>::with_capacity(parts.iter().map(|part| part.len()).sum());
+        parts.iter().for_each(|part| packed.extend_from_slice(part));
+        Self { hash, expires_at: lease_until + write.keep, packed: packed[..].into() }
     }
 
     pub(super) fn is(&self, hash: u64, id: &RecordId) -> bool {
