@@ -26,6 +26,16 @@ impl Budget {
     pub(crate) fn largest_body(&self) -> usize {
         self.most - self.most / 8
     }
+
+    /// Whether no more than the reserve for small bodies is left.
+    pub(crate) fn is_tight(&self) -> bool {
+        self.used.load(Relaxed) > self.largest_body()
+    }
+
+    /// Responses can bring this about, since work that has run is never refused.
+    pub(crate) fn is_exceeded(&self) -> bool {
+        self.used.load(Relaxed) > self.most
+    }
 }
 
 /// Bytes that count against the budget until this is dropped.

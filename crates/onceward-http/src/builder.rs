@@ -14,6 +14,7 @@ use crate::budget::Budget;
 use crate::grpc::{Methods, Protocol};
 use crate::guard::{Guard, KeyFrom, Route, ScopeFrom};
 use crate::hooks::{AuthUrlHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
+use crate::patterns::Patterns;
 use crate::request::Fingerprinter;
 use crate::{Caller, IdempotencyLayer, Recipe, RecoveryRequest};
 
@@ -170,7 +171,7 @@ impl LayerBuilder {
     /// Merges and checks each route's settings, and makes the layer.
     pub fn build(self) -> Result<IdempotencyLayer, PolicyError> {
         let mut routes = vec![self.make_route("the layer", &self.policy)?];
-        let mut router = matchit::Router::new();
+        let mut patterns = Patterns::default();
         for (pattern, policy) in &self.routes {
             let place = format!("route {pattern:?}");
             // These would be taken literally, and the route's settings would silently never apply.
@@ -179,7 +180,7 @@ impl LayerBuilder {
                 let remedy = "a path starts with /, has no query, and names its variables as /payments/{id} or /{*rest}";
                 return Err(PolicyError::new(place, remedy));
             }
-            router.insert(pattern, routes.len()).map_err(|error| PolicyError::new(&place, error))?;
+            patterns.insert(pattern, routes.len()).map_err(|error| PolicyError::new(&place, error))?;
             routes.push(self.make_route(&place, policy)?);
         }
         let limits =
@@ -192,12 +193,12 @@ impl LayerBuilder {
             return Err(PolicyError::new("max_buffered", problem));
         }
         let fingerprinter = Fingerprinter::new(self.options.recipe, self.options.canonicalizers);
-        let router = (routes.len() > 1).then_some(router);
+        let patterns = (routes.len() > 1).then_some(patterns);
         let methods = Methods::from_descriptors(&self.options.descriptors)?;
         let for_each_protocol =
             |route: &Route| Protocol::ALL.map(|protocol| Route { protocol, ..route.clone() });
         let routes = routes.iter().map(for_each_protocol).collect();
-        Ok(IdempotencyLayer(Arc::new(Guard { routes, router, budget, fingerprinter, methods })))
+        Ok(IdempotencyLayer(Arc::new(Guard { routes, patterns, budget, fingerprinter, methods })))
     }
 
     fn make_route(&self, place: &str, policy: &Policy) -> Result<Route, PolicyError> {

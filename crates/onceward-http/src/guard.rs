@@ -11,12 +11,13 @@ use crate::budget::Budget;
 use crate::grpc::{Method, Methods, Protocol};
 use crate::headers::is_upgrade;
 use crate::hooks::{AuthUrlHook, KeyHook, RecoverHook, ScopeHook};
+use crate::patterns::Patterns;
 use crate::request::{Fingerprinter, Media};
 
 pub(crate) struct Guard {
     /// The first is for paths that match no pattern. Each is there once for each of [`Protocol::ALL`].
     pub(crate) routes: Vec<[Route; 3]>,
-    pub(crate) router: Option<matchit::Router<usize>>,
+    pub(crate) patterns: Option<Patterns>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) fingerprinter: Fingerprinter,
     pub(crate) methods: Methods,
@@ -50,8 +51,9 @@ pub(crate) enum ScopeFrom {
 
 impl Guard {
     pub(crate) fn route_of(&self, request: &Parts) -> &Route {
-        let matched = self.router.as_ref().and_then(|router| router.at(whole_uri(request).path()).ok());
-        &self.routes[matched.map_or(0, |matched| *matched.value)][Protocol::of(&request.headers) as usize]
+        let matched =
+            self.patterns.as_ref().and_then(|patterns| patterns.route_of(whole_uri(request).path()));
+        &self.routes[matched.unwrap_or(0)][Protocol::of(&request.headers) as usize]
     }
 
     /// The method, if the request is a gRPC call.

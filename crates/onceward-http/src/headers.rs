@@ -46,3 +46,11 @@ pub fn list<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
+
+/// Removes a header. [`HeaderMap::remove`] would move the last one into its place.
+pub(crate) fn remove_in_order(headers: &mut HeaderMap, unwanted: &HeaderName) {
+    if headers.contains_key(unwanted) {
+        let rest = headers.iter().filter(|(name, _)| name != unwanted);
+        *headers = rest.map(|(name, value)| (name.clone(), value.clone())).collect();
+    }
+}

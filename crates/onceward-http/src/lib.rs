@@ -34,6 +34,7 @@ pub mod headers;
 mod hooks;
 mod layer;
 mod leased;
+mod patterns;
 mod problem;
 mod request;
 mod response;

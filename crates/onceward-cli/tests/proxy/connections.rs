@@ -1,6 +1,7 @@
 //! Connections to the upstream: reuse, early closes and TLS.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Version;
 use onceward_servers::{free_port, wait_until};
@@ -44,6 +45,35 @@ fn a_connection_that_the_upstream_has_closed_is_not_used() {
         server.send(CREATED);
         call.finish().fresh(201);
     }
+}
+
+#[test]
+fn a_response_with_a_thousand_header_lines_is_passed_on_and_replayed() {
+    let (world, upstream) = (World::new(), BareUpstream::new());
+    let proxy = world.launch().flag("upstream", upstream.url()).start();
+    let mut client = Wire::to(proxy.port);
+    client.post("k", &[]);
+    let mut server = upstream.accept();
+    server.head();
+    let lines: String = (1..=1000).map(|number| format!("link: <{number}>\r\n")).collect();
+    server.send(format!("HTTP/1.1 201 Created\r\n{lines}Content-Length: 0\r\n\r\n"));
+    assert_has(&client.head(), &["201 created", &lines]);
+    assert_has(&client.post("k", &[]).head(), &["idempotent-replayed", &lines]);
+}
+
+#[test]
+fn interim_responses_and_parts_of_a_head_are_no_silence() {
+    let (world, upstream) = (World::new(), BareUpstream::new());
+    let proxy = world.launch().flag("upstream", upstream.url()).defaults(r#"timeout = "2s""#).start();
+    let call = proxy.post("k").start();
+    let mut server = upstream.accept();
+    server.until("}");
+    let interim = ["HTTP/1.1 102 Processing\r\n\r\n".as_bytes(); 12];
+    for piece in interim.into_iter().chain(CREATED.as_bytes().chunks(4)) {
+        std::thread::sleep(Duration::from_millis(200));
+        server.send(piece);
+    }
+    call.finish().fresh(201);
 }
 
 #[test]

@@ -180,3 +180,10 @@ fn a_store_of_a_newer_version_is_refused() {
     database.execute("INSERT INTO onceward_records_schema VALUES (999)", []).unwrap();
     assert_has(&world.launch().refusal(), &["newer"]);
 }
+
+#[test]
+fn a_profile_that_contradicts_itself_is_refused_though_no_route_selects_it() {
+    let config = "[profiles.unused]\nfingerprint = { body = \"raw\", exclude = [\"a\"] }";
+    let refusal = World::new().launch().toml(config).refusal();
+    assert!(refusal.contains("unused") && refusal.contains("need fingerprint.body"), "{refusal}");
+}

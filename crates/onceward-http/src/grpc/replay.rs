@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, Response, header};
 
 use super::frame::{self, Frame, GRPC_ENCODING};
 use crate::budget::{Budget, Charge};
-use crate::headers::list;
+use crate::headers::{list, remove_in_order};
 use crate::response::Whole;
 use crate::{Code, Problem};
 
@@ -34,8 +34,8 @@ pub(crate) fn make_readable(
         Problem::new(Code::RecordUnreadable, detail)
     })?;
     reply.body_mut().data = Charge::cover(budget, plain.into())?;
-    reply.headers_mut().remove(GRPC_ENCODING);
-    reply.headers_mut().remove(header::CONTENT_LENGTH);
+    remove_in_order(reply.headers_mut(), &GRPC_ENCODING);
+    remove_in_order(reply.headers_mut(), &header::CONTENT_LENGTH);
     Ok(())
 }
 

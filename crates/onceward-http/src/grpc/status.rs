@@ -34,6 +34,11 @@ pub(crate) fn verdict(fields: &HeaderMap) -> Option<Verdict> {
     })
 }
 
+/// Whether these fields have a status other than OK.
+pub(crate) fn is_error(fields: &HeaderMap) -> bool {
+    verdict(fields).is_some_and(|verdict| verdict != Verdict::Keep)
+}
+
 /// One of the layer's own answers, as a trailers-only reply.
 pub(crate) fn refusal(protocol: Protocol, code: Code, detail: &str, retryable: bool) -> Response<Bytes> {
     let status = match code {

@@ -56,6 +56,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Inlet<B> {
         if announced.is_some_and(|length| length > limit as u64) {
             return Err(Problem::too_large(limit));
         }
+        // A request with no body is charged nothing, and its response will be.
+        if guard.budget.is_exceeded() {
+            return Err(Problem::over_budget());
+        }
         let mut buffer = Buffer::new(&guard.budget, announced.map_or(limit, |length| length as usize));
         let mut trailers = None;
         while !self.body.is_end_stream() {

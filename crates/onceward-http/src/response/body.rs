@@ -9,7 +9,7 @@ use http_body::{Body, Frame, SizeHint};
 use onceward::BoxError;
 
 use super::stream::Outlet;
-use crate::headers::IDEMPOTENCY_OUTCOME;
+use crate::headers::{IDEMPOTENCY_OUTCOME, remove_in_order};
 
 /// The body of a response from the layer: the handler's, a replay's or the layer's own.
 #[derive(Debug)]
@@ -81,7 +81,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         match &mut self.get_mut().0 {
             Kind::PassedOn(body) => {
                 Pin::new(body).poll_frame(context).map_err(Into::into).map_ok(|mut frame| {
-                    frame.trailers_mut().map(|trailers| trailers.remove(IDEMPOTENCY_OUTCOME));
+                    if let Some(trailers) = frame.trailers_mut() {
+                        remove_in_order(trailers, &IDEMPOTENCY_OUTCOME);
+                    }
                     frame
                 })
             }

@@ -16,10 +16,10 @@ pub(crate) use self::recording::{Piece, Recording};
 pub use self::stored::stored_response;
 pub(crate) use self::stored::{replay, stored_within};
 pub(crate) use self::stream::Stream;
-use crate::headers::IDEMPOTENCY_OUTCOME;
+use crate::headers::{IDEMPOTENCY_OUTCOME, remove_in_order};
 
 /// The response to a request that is not guarded.
 pub(crate) fn passed_on<B>(mut response: Response<B>) -> Response<ResponseBody<B>> {
-    response.headers_mut().remove(IDEMPOTENCY_OUTCOME);
+    remove_in_order(response.headers_mut(), &IDEMPOTENCY_OUTCOME);
     response.map(ResponseBody::passed_on)
 }

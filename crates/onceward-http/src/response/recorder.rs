@@ -50,6 +50,7 @@ where
             unfinished => break unfinished,
         }
     };
-    let (stream, outlet) = Stream::new(route.operation.clone(), lease, recording, body, unfinished);
+    let (stream, outlet) =
+        Stream::new(route.operation.clone(), guard.budget.clone(), lease, recording, body, unfinished);
     (Response::from_parts(head, ResponseBody::streamed(outlet)), Some(Box::new(stream)))
 }

@@ -108,19 +108,22 @@ impl Recording {
         let (data, trailers) = (data.unwrap_or_default(), self.trailers);
         let ending = match (self.judgement.whole(), self.head) {
             (Verdict::Keep, Some(head)) if is_stored => Ending::Keep(head.finish(trailers.as_deref(), &data)),
-            (Verdict::Keep, _) => Ending::Keep(omitted(self.status)),
-            (verdict, _) => unkept(verdict),
+            (verdict, _) => without_body(verdict, self.status),
         };
         (ending, Whole { data, trailers }, charge)
     }
 
     pub(super) fn broken(&self) -> Ending {
-        unkept(self.judgement.broken())
+        without_body(self.judgement.broken(), self.status)
     }
 }
 
-fn unkept(verdict: Verdict) -> Ending {
-    if verdict == Verdict::Release { Ending::Release } else { Ending::Unknown }
+fn without_body(verdict: Verdict, status: StatusCode) -> Ending {
+    match verdict {
+        Verdict::Keep => Ending::Keep(omitted(status)),
+        Verdict::Release => Ending::Release,
+        Verdict::Unknown => Ending::Unknown,
+    }
 }
 
 impl Whole {

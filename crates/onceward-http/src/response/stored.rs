@@ -14,7 +14,7 @@ use super::Whole;
 use crate::Problem;
 use crate::budget::{Budget, Charge, SMALL_BODY};
 use crate::grpc::{self, Protocol};
-use crate::headers::{IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, is_hop_by_hop};
+use crate::headers::{IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, is_hop_by_hop, remove_in_order};
 
 const FORMAT: u8 = 1;
 
@@ -26,8 +26,8 @@ type Fields<'a> = smallvec::SmallVec<[(&'a ByteSlice, &'a ByteSlice); 8]>;
 pub fn stored_response(response: &Response<Bytes>) -> Stored {
     let mut headers = response.headers().clone();
     // It was not measured by a server, and a wrong one would break each replay.
-    headers.remove(http::header::CONTENT_LENGTH);
-    headers.remove(IDEMPOTENCY_OUTCOME);
+    remove_in_order(&mut headers, &http::header::CONTENT_LENGTH);
+    remove_in_order(&mut headers, &IDEMPOTENCY_OUTCOME);
     let trailers =
         (Protocol::of(&headers) == Protocol::Grpc).then(|| grpc::status::split_off_trailers(&mut headers));
     StoredHead::new(response.status(), &headers, response.body().len())
@@ -48,7 +48,7 @@ pub(super) fn omitted(status: StatusCode) -> Stored {
 
 /// The start of a record, made before the response's head leaves for the client.
 pub(super) struct StoredHead {
-    status: StatusCode,
+    is_failure: bool,
     encoded: Vec<u8>,
 }
 
@@ -56,17 +56,17 @@ impl StoredHead {
     pub(super) fn new(status: StatusCode, headers: &HeaderMap, expected_body: usize) -> Self {
         let mut encoded = Vec::with_capacity(48 * headers.len() + 8 + expected_body.min(SMALL_BODY));
         append(&(FORMAT, status.as_u16(), storable(headers)), &mut encoded);
-        Self { status, encoded }
+        Self { is_failure: status.as_u16() >= 400 || grpc::status::is_error(headers), encoded }
     }
 
     pub(super) fn finish(mut self, trailers: Option<&HeaderMap>, body: &[u8]) -> Stored {
         append(&trailers.map(storable), &mut self.encoded);
         self.encoded.reserve_exact(body.len());
         self.encoded.extend_from_slice(body);
-        if self.status.as_u16() < 400 {
-            Stored::Value(self.encoded.into())
-        } else {
+        if self.is_failure || trailers.is_some_and(grpc::status::is_error) {
             Stored::Failure(self.encoded.into())
+        } else {
+            Stored::Value(self.encoded.into())
         }
     }
 }

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http_body::{Body, Frame};
 use onceward::raw::Lease;
 use onceward::{BoxError, Operation};
@@ -12,19 +13,21 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Piece, Recording};
-use crate::budget::{Charge, SMALL_BODY};
+use crate::budget::{Budget, Charge, SMALL_BODY};
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
 const CHUNK_OVERHEAD: usize = 64;
 /// How long a body that trickles on, such as events with a heartbeat, is recorded after its client has left.
 const LONGEST_WITHOUT_CLIENT: Duration = Duration::from_secs(600);
+/// A short `timeout` is meant for the handler, and must not cut off a client that pauses.
+const LEAST_READER_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 enum Message {
-    /// With the room that it takes in the client's queue.
-    Frame(Frame<Bytes>, Option<OwnedSemaphorePermit>),
-    /// With the charge for what may still be queued.
-    End(Option<Charge>),
+    /// With the room that it takes in the client's queue, and in the budget.
+    Data(Bytes, Option<OwnedSemaphorePermit>, Charge),
+    Trailers(Box<HeaderMap>),
+    End,
     Broken(BoxError),
 }
 
@@ -44,11 +47,14 @@ struct Client {
     queue: Option<mpsc::UnboundedSender<Message>>,
     room: Arc<Semaphore>,
     window: usize,
+    budget: Arc<Budget>,
+    patience: Duration,
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
     pub(super) fn new(
         operation: Operation,
+        budget: Arc<Budget>,
         lease: Lease,
         recording: Recording,
         body: B,
@@ -57,7 +63,9 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         let (queue, messages) = mpsc::unbounded_channel();
         // A response that can be stored never waits for its client.
         let window = operation.settings().response_limit + SMALL_BODY;
-        let client = Client { queue: Some(queue), room: Arc::new(Semaphore::new(window)), window };
+        let room = Arc::new(Semaphore::new(window));
+        let patience = operation.settings().timeout.max(LEAST_READER_PATIENCE);
+        let client = Client { queue: Some(queue), room, window, budget, patience };
         (
             Self { operation, lease, recording, body, ahead, client },
             Outlet { messages, failure: None, ended: false },
@@ -69,17 +77,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         let mut unsent = self.recording.so_far();
         let mut give_up_at: Option<Instant> = None;
         let outcome = loop {
-            if !self.recording.looks_complete() {
-                self.client.send(std::mem::take(&mut unsent), patience).await;
-            }
             let is_needed = self.recording.will_be_stored(&self.operation);
             if !is_needed {
                 self.recording.stop_buffering();
             }
+            if !self.recording.looks_complete() {
+                self.client.send(std::mem::take(&mut unsent), is_needed).await;
+            }
             if self.client.is_gone() {
-                let at =
-                    Instant::now() + if is_needed { patience.max(LONGEST_WITHOUT_CLIENT) } else { patience };
-                give_up_at = Some(give_up_at.map_or(at, |earlier| earlier.min(at)));
+                give_up_at.get_or_insert_with(|| Instant::now() + patience.max(LONGEST_WITHOUT_CLIENT));
             }
             let piece = match self.ahead.take() {
                 Some(piece) => piece,
@@ -110,11 +116,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
                 let (ending, whole, charge) = self.recording.finish(&self.operation);
                 drop(whole.data);
                 self.lease.end(ending).await;
-                self.client.send(unsent, patience).await;
+                drop(charge);
+                self.client.send(unsent, true).await;
                 if let Some(trailers) = whole.trailers {
-                    self.client.tell(Message::Frame(Frame::trailers(*trailers), None));
+                    self.client.tell(Message::Trailers(trailers));
                 }
-                self.client.tell(Message::End(charge));
+                self.client.tell(Message::End);
             }
             Err(error) => {
                 self.lease.end(self.recording.broken()).await;
@@ -140,16 +147,24 @@ impl Client {
         sleep(patience).await;
     }
 
-    /// Queues data when there is room. A client that makes none in time is cut off.
-    async fn send(&mut self, data: Bytes, patience: Duration) {
+    /// Queues data when there is room. A client that takes nothing for too long is cut off.
+    async fn send(&mut self, data: Bytes, may_run_ahead: bool) {
         if data.is_empty() || self.is_gone() {
             return;
         }
-        let cost = (data.len() + CHUNK_OVERHEAD).min(self.window) as u32;
-        match timeout(patience, self.room.clone().acquire_many_owned(cost)).await {
-            Ok(room) => self.tell(Message::Frame(Frame::data(data), room.ok())),
-            Err(_) => self.queue = None,
+        let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, Charge::new(&self.budget));
+        charge.raise_to(size);
+        // Asking for the whole window holds the handler to its client's pace, one chunk at a time.
+        let cost = if may_run_ahead || !self.budget.is_tight() { size.min(self.window) } else { self.window };
+        loop {
+            let free = self.room.available_permits();
+            match timeout(self.patience, self.room.clone().acquire_many_owned(cost as u32)).await {
+                Ok(room) => return self.tell(Message::Data(data, room.ok(), charge)),
+                Err(_) if self.room.available_permits() > free => {}
+                Err(_) => break,
+            }
         }
+        self.queue = None;
     }
 
     fn tell(&self, message: Message) {
@@ -176,8 +191,11 @@ impl Outlet {
             return Poll::Ready(self.failure.take().map(Err));
         }
         match ready!(self.messages.poll_recv(context)) {
-            Some(Message::Frame(frame, _room)) => return Poll::Ready(Some(Ok(frame))),
-            Some(Message::End(_charge)) => {}
+            Some(Message::Data(data, _room, charge)) => {
+                return Poll::Ready(Some(Ok(Frame::data(charge.attach(data)))));
+            }
+            Some(Message::Trailers(trailers)) => return Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),
+            Some(Message::End) => {}
             Some(Message::Broken(error)) => self.failure = Some(error),
             None => self.failure = Some("the response was cut off".into()),
         }

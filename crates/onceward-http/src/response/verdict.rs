@@ -7,7 +7,7 @@ use onceward::Verdict;
 use crate::Problem;
 use crate::grpc::{self, Protocol};
 use crate::guard::Route;
-use crate::headers::{IDEMPOTENCY_OUTCOME, list};
+use crate::headers::{IDEMPOTENCY_OUTCOME, list, remove_in_order};
 
 #[derive(Clone, Copy)]
 pub(super) struct Judgement {
@@ -71,19 +71,15 @@ impl Judgement {
         if verdict == Verdict::Keep && !self.is_replayable { Verdict::Unknown } else { verdict }
     }
 
-    /// If it breaks.
+    /// If it breaks. The status then counts for nothing, and the application's own word stands.
     pub(super) fn broken(&self) -> Verdict {
-        if self.declared == Some(Declared::As(Verdict::Release)) {
-            Verdict::Release
-        } else {
-            Verdict::Unknown
-        }
+        if matches!(self.declared, Some(Declared::As(_))) { self.whole() } else { Verdict::Unknown }
     }
 }
 
 fn take_declared(fields: &mut HeaderMap) -> Option<Declared> {
     let declared = list(fields, &IDEMPOTENCY_OUTCOME).map(parse).reduce(|a, b| a.filter(|_| a == b));
-    fields.remove(IDEMPOTENCY_OUTCOME);
+    remove_in_order(fields, &IDEMPOTENCY_OUTCOME);
     Some(declared?.map(Declared::As).unwrap_or_else(|| {
         tracing::error!("Idempotency-Outcome must be one of keep, release and unknown");
         Declared::Garbled

@@ -3,6 +3,7 @@
 mod formats;
 mod frameworks;
 mod grpc;
+mod pacing;
 mod properties;
 mod rules;
 mod support;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Policy, Size, statuses};
+use super::{BodyStrategy, Policy, Size, statuses};
 
 /// Below this a lease would lapse before its first renewal could land.
 const SHORTEST_LEASE: Duration = Duration::from_millis(50);
@@ -42,6 +42,11 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
     }
     require(fingerprint.include.as_ref().is_none_or(|paths| !paths.is_empty()), || {
         "fingerprint.include is empty, so no part of a body would count; name paths, or set exclude = []"
+            .into()
+    })?;
+    let has_paths = fingerprint.include.iter().chain(&fingerprint.exclude).any(|paths| !paths.is_empty());
+    require(!has_paths || fingerprint.body.is_none_or(|body| body == BodyStrategy::Canonical), || {
+        "fingerprint.include and exclude need fingerprint.body = \"canonical\"; set that, or exclude = []"
             .into()
     })?;
     for path in fingerprint.include.iter().chain(&fingerprint.exclude).flatten().chain(&key.field) {

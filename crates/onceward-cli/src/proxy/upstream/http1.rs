@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
@@ -24,6 +26,8 @@ use super::{CONNECTION_BUFFER, Failure, Outgoing, Protocol, UpstreamBody};
 /// told from a lost response.
 const LONGEST_IDLE: Duration = Duration::from_secs(1);
 const MOST_IDLE: usize = 4096;
+/// A response with more is lost. Above hyper's 100 it costs two allocations, which are not zeroed.
+const MOST_HEADER_LINES: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Pool(Mutex<Idle>);
@@ -39,6 +43,8 @@ pub(super) struct Connection {
     /// Gone once the connection has closed.
     driver: Option<BoxFuture<'static, hyper::Result<()>>>,
     pub(super) silence: Silence,
+    /// Bytes have come, also those that hyper does not report: interim responses, or a part of a head.
+    heard: Arc<AtomicBool>,
 }
 
 impl Pool {
@@ -65,7 +71,6 @@ impl Pool {
             });
             let mut error = match answer.await.map_err(Failure::Silent)? {
                 Ok(response) => {
-                    connection.silence.broken();
                     return Ok(
                         response.map(|body| UpstreamBody::new(body, Source::Http1(connection, self.clone())))
                     );
@@ -121,20 +126,31 @@ async fn reap(pool: Weak<Pool>) {
 
 impl Connection {
     async fn open(dialer: &Dialer) -> anyhow::Result<Box<Self>> {
-        let io = TokioIo::new(LastWords::new(dialer.dial(Protocol::Http1).await?));
+        let heard = Arc::<AtomicBool>::default();
+        let io = TokioIo::new(LastWords::new(dialer.dial(Protocol::Http1).await?, heard.clone()));
         let (sender, driver) = Builder::new()
             .max_buf_size(CONNECTION_BUFFER)
+            .max_headers(MOST_HEADER_LINES)
             // RFC 9112 has a proxy mend both, and refusing them would make a finished request unknown.
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .handshake(io)
             .await?;
-        Ok(Box::new(Self { sender, driver: Some(Box::pin(driver.with_upgrades())), silence: Silence::new() }))
+        Ok(Box::new(Self {
+            sender,
+            driver: Some(Box::pin(driver.with_upgrades())),
+            silence: Silence::new(),
+            heard,
+        }))
     }
 
     pub(super) fn drive(&mut self, context: &mut Context<'_>) {
         // Its error reaches the request or the body that it concerns.
         self.driver.take_if(|driver| Pin::new(driver).poll(context).is_ready());
+        if self.heard.load(Relaxed) {
+            self.heard.store(false, Relaxed);
+            self.silence.broken();
+        }
     }
 
     /// Also makes it forget the task that used it last.

@@ -2,6 +2,9 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -12,11 +15,13 @@ pub(super) struct LastWords<T> {
     io: T,
     write_failure: Option<io::ErrorKind>,
     is_read_out: bool,
+    /// Set whenever bytes come.
+    heard: Arc<AtomicBool>,
 }
 
 impl<T: Unpin> LastWords<T> {
-    pub(super) fn new(io: T) -> Self {
-        Self { io, write_failure: None, is_read_out: false }
+    pub(super) fn new(io: T, heard: Arc<AtomicBool>) -> Self {
+        Self { io, write_failure: None, is_read_out: false, heard }
     }
 
     fn write<R>(&mut self, write: impl FnOnce(Pin<&mut T>) -> Poll<io::Result<R>>) -> Poll<io::Result<R>> {
@@ -41,6 +46,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for LastWords<T> {
         let room = buffer.remaining();
         let read = ready!(Pin::new(&mut self.io).poll_read(context, buffer));
         if room == 0 || buffer.remaining() < room {
+            self.heard.store(true, Relaxed);
             return Poll::Ready(read);
         }
         self.is_read_out = true;

@@ -193,3 +193,14 @@ async fn grpc_web_is_refused_with_a_key_and_passes_without() {
     }
     assert_eq!((server.runs(), by_field.runs()), (3, 0));
 }
+
+#[test]
+fn a_kept_error_is_stored_as_a_failure() {
+    for (status, is_failure) in [("0", false), ("9", true)] {
+        let reply = http::Response::builder()
+            .header("content-type", "application/grpc")
+            .header("grpc-status", status);
+        let stored = onceward_http::stored_response(&reply.body(Bytes::new()).unwrap());
+        assert_eq!(matches!(stored, onceward::raw::Stored::Failure(_)), is_failure);
+    }
+}

@@ -45,6 +45,30 @@ async fn a_key_is_required_unless_the_policy_says_otherwise(framework: Framework
     assert_eq!(server.fates(calls).await, ["ran", "ran", "key_missing", "ran", "ran"]);
 }
 
+async fn the_most_specific_pattern_wins_also_among_catch_alls(framework: Framework) {
+    let routes = [
+        ("/{*all}", "/other"),
+        ("/payments/{*rest}", "/payments/7/refund"),
+        ("/payments/{id}/capture", "/payments/7/capture"),
+        ("/payments/{id}", "/payments/7"),
+        ("/payments/{id}/notes/{*rest}", "/payments/7/notes/1/2"),
+        ("/payments/batch/{*rest}", "/payments/batch/capture"),
+        ("/{tenant}/7/refund", "/shop/7/refund"),
+    ];
+    let answering = |status: u16| Policy::new().status(onceward_http::Code::KeyMissing, status);
+    let server = Server::start(framework, |layer| {
+        routes.iter().zip(460..).fold(layer, |layer, (route, status)| layer.route(route.0, answering(status)))
+    })
+    .await;
+    for ((pattern, path), status) in routes.into_iter().zip(460..) {
+        assert_eq!(server.send(keyless().to(path)).await.status.as_u16(), status, "{pattern}");
+    }
+    let twins = onceward_http::IdempotencyLayer::builder(&server.engine)
+        .route("/a/{x}/{*one}", Policy::new())
+        .route("/a/{y}/{*other}", Policy::new());
+    assert!(twins.build().is_err_and(|error| error.to_string().contains("conflict")));
+}
+
 async fn a_keyless_request_passes_unchecked(framework: Framework) {
     let policy = Policy::new().key_required(false).scope_header("x-user").limits_request(1);
     let call = keyless().json("[1, 2]").with("do-echo", "").with("do-header", "idempotency-outcome: keep");
@@ -163,6 +187,7 @@ on_both!(
     writes_are_guarded_and_other_methods_pass,
     an_upgrade_passes_but_an_offer_of_h2c_is_guarded,
     a_key_is_required_unless_the_policy_says_otherwise,
+    the_most_specific_pattern_wins_also_among_catch_alls,
     a_keyless_request_passes_unchecked,
     bare_and_quoted_keys_are_one_key_and_case_counts,
     a_malformed_key_is_refused,

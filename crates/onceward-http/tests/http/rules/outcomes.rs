@@ -2,7 +2,7 @@
 
 use onceward::Policy;
 
-use crate::support::{Framework, Server, on_both, post};
+use crate::support::{Framework, Server, keyless, on_both, post};
 
 /// The fate of a retry after a first response that was made with these wishes.
 async fn after(server: &Server, status: &str, wishes: &[(&'static str, &str)]) -> String {
@@ -123,3 +123,18 @@ on_both!(
     a_response_over_the_limit_arrives_whole_and_is_not_stored,
     store_body_false_keeps_only_the_fact,
 );
+
+/// actix-web keeps no order among headers.
+#[tokio::test]
+async fn taking_the_outcome_header_out_keeps_the_order_of_the_rest() {
+    let server = Server::with(Framework::Axum, Policy::new().key_required(false)).await;
+    let lines = ["idempotency-outcome: keep", "n-1: a", "n-2: b", "n-3: c"].map(|line| ("do-header", line));
+    for call in [post("k"), post("k"), keyless()] {
+        let headers = server.send(call.with_all(&lines)).await.headers;
+        let names = headers
+            .keys()
+            .map(|name| name.as_str())
+            .filter(|name| name.starts_with("n-") || name.starts_with("x-"));
+        assert_eq!(Vec::from_iter(names.take(3)), ["n-1", "n-2", "n-3"]);
+    }
+}

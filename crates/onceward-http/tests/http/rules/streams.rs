@@ -45,6 +45,8 @@ async fn a_stream_that_breaks_aborts_its_connection_and_is_unknown(framework: Fr
         (post("kept"), "outcome_unknown"),
         (post("failed").with("do-status", "500"), "outcome_unknown"),
         (post("released").with("do-verdict", "release"), "ran"),
+        (post("declared").with("do-verdict", "keep"), "response_not_stored"),
+        (post("by header").with("do-header", "idempotency-outcome: keep"), "response_not_stored"),
     ] {
         let (feed, body) = started(&server, call.clone()).await;
         feed.send(Err(std::io::Error::other("gone"))).unwrap();
@@ -79,17 +81,6 @@ async fn a_stream_is_recorded_whether_its_client_leaves_or_never_reads(framework
         server.idle().await;
         assert_eq!(server.send(post(key)).await.body.len(), 4 + (16 << 20));
     }
-}
-
-async fn a_client_that_never_reads_a_stream_too_large_to_hold_is_cut_off(framework: Framework) {
-    let server =
-        Server::with(framework, Policy::new().limits_response(1000).timeout(Duration::from_secs(2))).await;
-    let ((feed, body), chunk) = (started(&server, post("k")).await, Bytes::from(vec![b'x'; 1 << 20]));
-    (0..256).for_each(|_| feed.send(Ok(chunk.clone())).unwrap());
-    drop(feed);
-    server.idle().await;
-    assert_eq!(server.send(post("k")).await.fate(), "response_not_stored");
-    body.collect().await.unwrap_err();
 }
 
 async fn a_silent_stream_whose_client_left_ends_as_unknown(framework: Framework) {
@@ -135,7 +126,6 @@ on_both!(
     a_stream_shorter_than_its_length_is_unknown,
     a_stream_over_the_limit_arrives_whole_and_is_not_stored,
     a_stream_is_recorded_whether_its_client_leaves_or_never_reads,
-    a_client_that_never_reads_a_stream_too_large_to_hold_is_cut_off,
     a_silent_stream_whose_client_left_ends_as_unknown,
     no_client_sees_the_end_before_the_record_is_written,
 );
