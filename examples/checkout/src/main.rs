@@ -1,8 +1,8 @@
 //! A checkout in three steps that survives being killed at any point.
 //!
 //! ```sh
-//! cargo run -p checkout -- /tmp/shop order-7 --stop-at charged   # then kill it
-//! cargo run -p checkout -- /tmp/shop order-7
+//! cargo run -p checkout -- ./shop order-7 --stop-at charged   # then kill it
+//! cargo run -p checkout -- ./shop order-7
 //! ```
 
 mod outside;

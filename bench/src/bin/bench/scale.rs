@@ -17,43 +17,30 @@ const BATCH: usize = 5000;
 
 pub(crate) fn run(rig: &Rig, options: &Options) -> anyhow::Result<String> {
     let runtime = tokio::runtime::Runtime::new()?;
-    let mut table = Table::new([
-        "Store",
-        "Records",
-        "On disk",
-        "New keys/s",
-        "p99",
-        "Find a key",
-        "List 100",
-        "Count unknown",
-    ]);
+    let calls = ["Find a key", "List 100", "Count unknown"];
+    let mut table = Table::new(["Store", "Records", "On disk", "New keys/s", "p99"].into_iter().chain(calls));
     for store in
         [Store::Sqlite, Store::Postgres].into_iter().filter(|store| store.to_string().contains(&options.only))
     {
         let mut small_rate = None;
-        for records in [SMALL, options.records] {
-            let fresh = rig.fresh(store)?;
-            let [find, list, count] = runtime.block_on(fill_and_ask(&fresh.url, records))?.map(time);
-            fresh.settle();
-            let (size, server) = (fresh.size()?, rig.start(Subject::Layer(store), &fresh.url)?);
-            let samples: Vec<_> = (0..options.rounds)
-                .map(|_| Load::NEW_KEYS.measure(&server, options.seconds))
-                .collect::<Result<_, _>>()?;
-            let (rate, p99) = (
-                median(samples.iter().map(|sample| sample.rate()).collect()),
-                median(samples.iter().map(|sample| sample.p99).collect()),
-            );
+        // One run would double the small table, so that is made anew for each.
+        for (records, tables, runs) in [(SMALL, options.rounds, 1), (options.records, 1, options.rounds)] {
+            let (mut samples, mut size, mut times) = (Vec::new(), 0, [0.0; 3]);
+            for _ in 0..tables {
+                let fresh = rig.fresh(store)?;
+                times = runtime.block_on(fill_and_ask(&fresh.url, records))?;
+                fresh.settle();
+                size = fresh.size()?;
+                let server = rig.start(Subject::Layer(store), &fresh.url)?;
+                for _ in 0..runs {
+                    samples.push(Load::NEW_KEYS.measure(&server, options.seconds)?);
+                }
+            }
+            let rate = median(samples.iter().map(|sample| sample.rate()).collect());
+            let p99 = median(samples.iter().map(|sample| sample.p99).collect());
             let rate = format!("{} ({:.2})", whole(rate), rate / *small_rate.get_or_insert(rate));
-            table.add([
-                store.to_string(),
-                whole(records as f64),
-                megabytes(size),
-                rate,
-                time(p99),
-                find,
-                list,
-                count,
-            ]);
+            let cells = [store.to_string(), whole(records as f64), megabytes(size), rate, time(p99)];
+            table.add(cells.into_iter().chain(times.map(time)));
             eprintln!("{table}");
         }
     }

@@ -79,6 +79,7 @@ fn beside_uploads(rig: &Rig, options: &Options, facts: &mut Table) -> anyhow::Re
     std::thread::sleep(std::time::Duration::from_secs(2));
     let disturbed = small.send(port, seconds)?;
     let uploads = uploads.join().map_err(|_| anyhow::anyhow!("the uploads' thread panicked"))??;
+    anyhow::ensure!(disturbed.errors + uploads.errors == 0 && uploads.requests > 0, "requests failed");
     facts.add([
         "Small requests on SQLite, alone: median, p99".into(),
         format!("{}, {}", time(alone.p50), time(alone.p99)),

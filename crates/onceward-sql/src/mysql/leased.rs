@@ -92,7 +92,9 @@ impl MysqlStore {
         };
         let all_inserted = inserted.is_empty() || all_were_free(rows.pop_front().as_ref());
         if !all_inserted {
-            let read = script.read(&inserted, LOCKING).read_time().run(connection).await;
+            // After the commit, skipping a row that a rival has locked would hide a claim that stands.
+            let locking = if plan.only_inserts() { "" } else { LOCKING };
+            let read = script.read(&inserted, locking).read_time().run(connection).await;
             // Its time comes first, since it is the later one.
             read.map_err(|error| StoreError::uncertain(failure(error)))?
                 .into_iter()

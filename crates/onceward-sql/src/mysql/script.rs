@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Write as _;
 
 use onceward::Timestamp;
-use onceward::store::{Bytes, Owner, Record, RecordId, StoreError};
+use onceward::store::{Owner, Record, RecordId, StoreError};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
 
@@ -153,7 +153,7 @@ impl<'a> Script<'a> {
         let end = format!(" ON DUPLICATE KEY UPDATE {assignments}");
         let mut rows = String::new();
         for (id, record) in records {
-            if size(record) > LARGEST_LITERAL {
+            if record.size() > LARGEST_LITERAL {
                 if !rows.is_empty() {
                     self.push(&format!("{start}{}{end}", std::mem::take(&mut rows)));
                 }
@@ -179,7 +179,7 @@ impl<'a> Script<'a> {
         for packet in &packets {
             let bytes = match packet {
                 Packet::Text(text) => text.len(),
-                Packet::Bound(_, _, record) => size(record),
+                Packet::Bound(_, _, record) => record.size(),
             };
             check_size(bytes, self.room + FRAMING)?;
         }
@@ -216,10 +216,6 @@ pub(super) fn values(id: &RecordId, record: &Record, transactional: bool) -> Str
         record.expires_at.0,
         record.result.is_some(),
     )
-}
-
-fn size(record: &Record) -> usize {
-    record.head.len() + record.result.as_ref().map_or(0, Bytes::len)
 }
 
 /// What a script read.

@@ -57,8 +57,9 @@ impl Batch {
         deferred.into_iter().rev().for_each(|job| queue.push_front(job));
     }
 
+    /// How many of its operations can be answered with a record.
     pub(super) fn claims(&self) -> usize {
-        self.ops.iter().filter(|op| matches!(op.action, Action::Claim(_))).count()
+        self.ops.iter().filter(|op| matches!(op.action, Action::Claim(_) | Action::Read)).count()
     }
 
     /// Hands out the store's replies, one for each operation, and leaves the batch empty.

@@ -12,7 +12,7 @@ use super::batch::{Batch, Job};
 use super::contained;
 use crate::Signal;
 use crate::listener::Listeners;
-use crate::store::{Action, Bytes, Op, Reply, Store, StoreError, StoreErrorKind};
+use crate::store::{Action, Op, Reply, Store, StoreError, StoreErrorKind};
 
 /// Under the caller's patience, so that a dead connection is replaced while the caller still waits.
 const BATCH_TIMEOUT: Duration = Duration::from_secs(3);
@@ -21,7 +21,8 @@ const EXTRA_TIME_PER_MIB: Duration = Duration::from_secs(1);
 const BULKY: usize = 256 << 10;
 /// Claims whose callers gave up stay queued until the next batch, so the bound on calls does not bound the queue.
 const MOST_QUEUED_CLAIMS: usize = 100_000;
-/// A batch has a fixed cost, so one lane is fastest until this many operations wait or its batch takes this long.
+/// A batch has a fixed cost, so another lane opens only for an operation that finds this many waiting, or the batch
+/// in flight this old.
 const BACKLOG: usize = 64;
 const SLOW_BATCH: Duration = Duration::from_millis(5);
 /// A claim's reply can hold a result of any size, so while replies are large, fewer claims share a batch.
@@ -165,7 +166,8 @@ impl Lane {
         let mut queue = self.road.queue.lock();
         if queue.wants_batch() {
             batch.fill(&mut queue.holders, self.road.most_ops);
-            let most_claims = (REPLY_BYTES / queue.bytes_per_claim.max(1)).max(1);
+            // Two, since duplicates join the first only while the batch has room.
+            let most_claims = (REPLY_BYTES / queue.bytes_per_claim.max(1)).max(2);
             batch.fill(&mut queue.claims, self.road.most_ops.min(batch.ops.len() + most_claims));
         }
         queue.gathering -= 1;
@@ -206,7 +208,7 @@ impl Lane {
 
 fn result_size(reply: &Reply) -> usize {
     match reply {
-        Reply::Found(record) => record.head.len() + record.result.as_ref().map_or(0, Bytes::len),
+        Reply::Found(record) => record.size(),
         _ => 0,
     }
 }

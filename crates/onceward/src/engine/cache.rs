@@ -57,7 +57,7 @@ impl CacheFront {
         let spent = asked.elapsed() + Duration::from_millis(2);
         let ttl = record.expires_at.since(record.read_at).saturating_sub(spent);
         let Some(result) = record.result.as_ref().filter(|result| *result != REOPENED) else { return };
-        if ttl.as_millis() == 0 || record.head.len() + result.len() > LARGEST_COPY || self.is_resting() {
+        if ttl.as_millis() == 0 || record.size() > LARGEST_COPY || self.is_resting() {
             return;
         }
         let Some(copy) = encode(&id, ((self.clock.now() + ttl).0, record.head[..].into(), result[..].into()))

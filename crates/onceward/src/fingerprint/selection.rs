@@ -44,7 +44,7 @@ impl Selection {
     }
 
     /// Whether the whole body counts.
-    pub fn is_everything(&self) -> bool {
+    pub(crate) fn is_everything(&self) -> bool {
         !self.includes && self.paths.is_empty()
     }
 

@@ -84,6 +84,11 @@ impl Record {
         self.result.is_none() && self.lease_until <= self.read_at
     }
 
+    /// The bytes of its head and result.
+    pub fn size(&self) -> usize {
+        self.head.len() + self.result.as_ref().map_or(0, Bytes::len)
+    }
+
     /// What a takeover must find unchanged.
     pub fn version(&self) -> Version {
         Version { owner: self.owner, lease_until: self.lease_until, done: self.result.is_some() }
