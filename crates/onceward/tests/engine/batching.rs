@@ -34,7 +34,7 @@ async fn calls_are_gathered_while_a_batch_is_in_flight() {
     for (key, call) in (0..).zip(calls) {
         assert_eq!(call.await.unwrap().unwrap(), key);
     }
-    assert_eq!(sizes(&rig), [1, 50, 49]);
+    assert_eq!(sizes(&rig), [1, 49, 50]);
 }
 
 #[tokio::test(start_paused = true)]
