@@ -17,13 +17,14 @@ use crate::{Options, grpc};
 const CALLERS: usize = 64;
 const POLL: usize = 500;
 
-/// Each measure gives its cell of the table.
 type Cell = anyhow::Result<String>;
+/// Gives its cell of the table for the store at a URL.
+type Measure<'a> = &'a dyn Fn(&str) -> Cell;
 
 pub(crate) fn run(rig: &Rig, options: &Options) -> anyhow::Result<String> {
     let (runtime, period) = (tokio::runtime::Runtime::new()?, Duration::from_secs(1));
     let mut table = Table::new([String::new()].into_iter().chain(Store::ALL.map(|store| store.to_string())));
-    let measures: [(&str, &dyn Fn(&str) -> Cell); 10] = [
+    let measures: [(&str, Measure<'_>); 10] = [
         ("Engine calls/s", &|url| runtime.block_on(engine_calls(url, period, 50))),
         ("The same with results of 100 KB", &|url| runtime.block_on(engine_calls(url, period, 100_000))),
         ("Macro calls/s", &|url| runtime.block_on(macro_calls(url, period))),

@@ -99,6 +99,9 @@ impl Rig {
 
     /// Builds a server by itself, as its users would, beside this program.
     fn command(&self, program: &'static str) -> anyhow::Result<Command> {
+        if let ("onceward", Some(given)) = (program, std::env::var_os("ONCEWARD_BIN")) {
+            return Ok(Command::new(given));
+        }
         if self.built.borrow_mut().insert(program) {
             let package: &[_] = match program {
                 "peer-server" => &["--manifest-path", "bench/peer/Cargo.toml", "--ignore-rust-version"],
