@@ -12,6 +12,8 @@ pub(crate) enum Body {
     Orders(usize),
     /// An array of decimal numbers, of about this many bytes.
     Numbers(usize),
+    /// The same with all 17 digits of a double, some with an exponent.
+    Doubles(usize),
     /// A document with one long string, of about this many bytes.
     Text(usize),
     /// An object with this many members, in no order.
@@ -39,6 +41,10 @@ impl Body {
                 )
             }),
             Self::Numbers(bytes) => array(bytes, || format!("{}.{:06}", number(180), number(1_000_000))),
+            Self::Doubles(bytes) => array(bytes, || {
+                let double = number(1 << 53) as f64 / 10_f64.powi(12 + number(11) as i32);
+                serde_json::Value::from(double).to_string()
+            }),
             Self::Text(bytes) => {
                 let text: String = (0..bytes / 8).map(|_| format!("{:07x} ", number(1 << 28))).collect();
                 format!(r#"{{"name":"scan.txt","content":"{text}"}}"#)
@@ -67,6 +73,7 @@ impl std::fmt::Display for Body {
             Self::Payment => f.write_str("a payment of 200 B"),
             Self::Orders(bytes) => write!(f, "{} of orders", size(bytes)),
             Self::Numbers(bytes) => write!(f, "{} of numbers", size(bytes)),
+            Self::Doubles(bytes) => write!(f, "{} of doubles", size(bytes)),
             Self::Text(bytes) => write!(f, "{} in one string", size(bytes)),
             Self::Members(count) => write!(f, "an object of {} members", crate::report::whole(count as f64)),
         }

@@ -12,7 +12,9 @@ use crate::report::{Table, median, time, whole};
 
 pub(crate) fn run(options: &Options) -> String {
     let sizes = [1000, 100_000, 10_000_000];
-    let bodies = [Body::Orders, Body::Numbers, Body::Text].into_iter().flat_map(|shape| sizes.map(shape));
+    let bodies = [Body::Orders, Body::Numbers, Body::Doubles, Body::Text]
+        .into_iter()
+        .flat_map(|shape| sizes.map(shape));
     let bodies = [Body::Payment].into_iter().chain(bodies).chain([Body::Members(100_000)]);
     let mut table = Table::new(["Body", "Time", "MB/s", "Through `Value`"]);
     for body in bodies.filter(|body| body.to_string().contains(&options.only)) {

@@ -8,16 +8,19 @@ use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
 use super::selection::Part;
-use super::{Selection, number, push_length};
+use super::{Selection, number, with_prefix};
 
 const DEEPEST: usize = 128;
 /// An object whose members take more is spelt as `#` and their SHA-256. Otherwise sorting would copy the innermost
 /// bytes once for each level around them.
 const LARGEST_INLINE_OBJECT: usize = 1024;
+/// A longer string value is spelt as `$` and its SHA-256, which spares it the copy.
+const LONGEST_INLINE_STRING: usize = 512;
 
 /// The canonical spelling of the selected parts, unless the body is invalid, repeats a member or is too deep.
 pub(super) fn canonical(body: &[u8], selection: &Selection) -> Option<Vec<u8>> {
     let mut writer = Writer {
+        body,
         parser: Jiter::new(body),
         out: Vec::with_capacity(body.len() + body.len().min(LARGEST_INLINE_OBJECT) + 16),
         members: SmallVec::new(),
@@ -29,6 +32,7 @@ pub(super) fn canonical(body: &[u8], selection: &Selection) -> Option<Vec<u8>> {
 }
 
 struct Writer<'a> {
+    body: &'a [u8],
     parser: Jiter<'a>,
     out: Vec<u8>,
     /// The members so far of all open objects.
@@ -50,7 +54,13 @@ impl Writer<'_> {
     #[inline(always)]
     fn value(&mut self, peek: Peek, part: Part<'_>, depth: usize) -> Option<()> {
         match peek {
-            Peek::String => write_string(self.parser.known_str().ok()?, &mut self.out),
+            Peek::String => match self.parser.known_str().ok()? {
+                text if text.len() <= LONGEST_INLINE_STRING => write_string(text, &mut self.out),
+                text => {
+                    self.out.push(b'$');
+                    self.out.extend_from_slice(&Sha256::digest(text));
+                }
+            },
             Peek::Array | Peek::Object if depth == DEEPEST => return None,
             Peek::Array => self.array(part, depth + 1)?,
             Peek::Object => self.object(part, depth + 1)?,
@@ -61,7 +71,10 @@ impl Writer<'_> {
             Peek::True | Peek::False => {
                 self.out.push(if self.parser.known_bool(peek).ok()? { b't' } else { b'f' })
             }
-            _ => number::write(self.parser.known_number_bytes(peek).ok()?, &mut self.out)?,
+            _ => {
+                let rest = self.body.get(self.parser.current_index()..)?;
+                number::write(rest, self.parser.known_number_bytes(peek).ok()?.len(), &mut self.out)?
+            }
         }
         Some(())
     }
@@ -136,8 +149,7 @@ impl Writer<'_> {
 
 #[inline]
 fn write_string(text: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    push_length(out, text.len());
+    with_prefix(b'"', text.len(), |prefix| out.extend_from_slice(prefix));
     out.extend_from_slice(text.as_bytes());
 }
 

@@ -84,9 +84,7 @@ impl Hasher {
 
     /// Adds one part. `tag` says what kind of thing it is; `B`, `J` and `N` are taken by the methods below.
     pub fn part(&mut self, tag: u8, bytes: &[u8]) {
-        let mut prefix = SmallVec::<[u8; 11]>::from_slice(&[tag]);
-        push_length(&mut prefix, bytes.len());
-        self.0.update(&prefix);
+        with_prefix(tag, bytes.len(), |prefix| self.0.update(prefix));
         self.0.update(bytes);
     }
 
@@ -129,12 +127,16 @@ impl Hasher {
     }
 }
 
-/// LEB128: most lengths take one byte, and fewer bytes mean fewer SHA-256 blocks.
-#[inline]
-fn push_length(out: &mut impl Extend<u8>, mut length: usize) {
+/// Gives `write` a tag and a length in LEB128: most lengths take one byte, and fewer bytes mean fewer SHA-256 blocks.
+#[inline(always)]
+fn with_prefix(tag: u8, mut length: usize, mut write: impl FnMut(&[u8])) {
+    if length < 0x80 {
+        return write(&[tag, length as u8]);
+    }
+    write(&[tag]);
     while length >= 0x80 {
-        out.extend([length as u8 | 0x80]);
+        write(&[length as u8 | 0x80]);
         length >>= 7;
     }
-    out.extend([length as u8]);
+    write(&[length as u8]);
 }

@@ -1,50 +1,97 @@
 //! A JSON number by its exact decimal value.
+//!
+//! It is spelt in plain decimals with no needless zero or sign, as most senders write it anyway. One that would then
+//! have more than 32 characters after its sign is spelt as its significant digits, `e`, and the power of ten. A `;`
+//! ends both.
 
-/// Writes the value of a valid JSON number as `+` or `-`, its digits without leading and trailing zeros, the power of
-/// ten unless that is 0, and `;`. Zero is `+;`. It costs no more than the text, and gives `None` for an exponent
-/// beyond 128 bits.
+const LONGEST_PLAIN: usize = 32;
+/// Of a number's characters, only `e` and `E` have this bit.
+const LETTERS: u128 = u128::from_le_bytes([0x40; 16]);
+
+/// Writes the valid JSON number in the first `length` bytes of `rest`. It costs no more than the text, and gives `None`
+/// for an exponent beyond 128 bits.
 #[inline]
-pub(super) fn write(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    let (sign, unsigned) = match text {
-        [b'-', rest @ ..] => (b'-', rest),
-        _ => (b'+', text),
-    };
-    let start = out.len();
-    out.push(sign);
-    out.extend_from_slice(unsigned);
-    // One pass in place, with no branch on a digit's value: numbers are short, and a wrong guess costs more than that.
-    let digits = &mut out[start + 1..];
-    let (mut kept, mut significant, mut point, mut end) = (0, 0, unsigned.len(), unsigned.len());
-    for (index, &byte) in unsigned.iter().enumerate() {
-        if byte > b'9' {
-            end = index;
-            break;
+pub(super) fn write(rest: &[u8], length: usize, out: &mut Vec<u8>) -> Option<()> {
+    // A window of a fixed size is tested and copied with no loop, whose end would be guessed wrong.
+    if let Some(window) = rest.first_chunk()
+        && length <= first_letter(window)
+    {
+        let (start, plain) = (out.len(), without_needless_zeros(&window[..length]));
+        if plain != b"-0" {
+            out.extend_from_slice(window);
+            out.truncate(start + plain.len());
+            out.push(b';');
+            return Some(());
         }
-        digits[kept] = byte;
-        point = if byte == b'.' { index + 1 } else { point };
-        kept += usize::from((byte > b'0') | ((byte == b'0') & (kept > 0)));
-        significant = if byte > b'0' { kept } else { significant };
     }
-    out.truncate(start + 1 + significant);
-    let shift = (kept - significant) as i64 - end.saturating_sub(point) as i64;
-    let exponent: i128 = match unsigned.get(end + 1..) {
-        Some(exponent) => str::from_utf8(exponent).ok()?.parse().ok()?,
-        None => 0,
+    respell(&rest[..length], out)
+}
+
+/// The place of the first byte that may be a letter, or the window's end.
+#[inline]
+fn first_letter(window: &[u8; LONGEST_PLAIN]) -> usize {
+    let in_half = |half: usize| {
+        let bytes = u128::from_le_bytes(std::array::from_fn(|at| window[16 * half + at]));
+        (bytes & LETTERS).trailing_zeros() as usize / 8
     };
-    if significant == 0 {
-        out[start] = b'+';
-        out.push(b';');
+    let first = in_half(0);
+    first + if first == 16 { in_half(1) } else { 0 }
+}
+
+#[inline]
+fn without_needless_zeros(mut text: &[u8]) -> &[u8] {
+    if text.ends_with(b"0") && text.contains(&b'.') {
+        while let [rest @ .., b'0'] = text {
+            text = rest;
+        }
+        return text.strip_suffix(b".").unwrap_or(text);
+    }
+    text
+}
+
+fn respell(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let unsigned = text.strip_prefix(b"-").unwrap_or(text);
+    let (mantissa, exponent) = split(unsigned, |byte| byte > b'9');
+    let exponent: i128 = if exponent.is_empty() { 0 } else { str::from_utf8(exponent).ok()?.parse().ok()? };
+    let (whole, fraction) = split(mantissa, |byte| byte == b'.');
+
+    out.extend_from_slice(&text[..text.len() - unsigned.len()]);
+    let start = out.len();
+    let whole = if whole == b"0" { &[] } else { whole };
+    let leading_zeros = fraction.iter().take_while(|digit| whole.is_empty() && **digit == b'0').count();
+    out.extend_from_slice(whole);
+    out.extend_from_slice(&fraction[leading_zeros..]);
+    let trailing_zeros = out[start..].iter().rev().take_while(|digit| **digit == b'0').count();
+    out.truncate(out.len() - trailing_zeros);
+    let digits = out.len() - start;
+    if digits == 0 {
+        out.truncate(start - (text.len() - unsigned.len()));
+        out.extend_from_slice(b"0;");
         return Some(());
     }
-    match exponent.checked_add(shift.into())? {
-        0 => out.push(b';'),
-        power @ 1..=9 => out.extend_from_slice(&[b'e', b'0' + power as u8, b';']),
-        power @ -9..=-1 => out.extend_from_slice(&[b'e', b'-', b'0' + power.unsigned_abs() as u8, b';']),
-        power => {
+
+    let power = exponent.checked_add(trailing_zeros as i128 - fraction.len() as i128)?;
+    let places = usize::try_from(power.unsigned_abs()).unwrap_or(usize::MAX);
+    match power {
+        0.. if digits.saturating_add(places) <= LONGEST_PLAIN => out.resize(out.len() + places, b'0'),
+        ..0 if places < digits && digits < LONGEST_PLAIN => out.insert(out.len() - places, b'.'),
+        ..0 if (digits..=LONGEST_PLAIN - 2).contains(&places) => {
+            let moved = start + 2 + places - digits;
+            out.resize(moved + digits, 0);
+            out.copy_within(start..start + digits, moved);
+            out[start..moved].fill(b'0');
+            out[start + 1] = b'.';
+        }
+        _ => {
             out.push(b'e');
             out.extend_from_slice(itoa::Buffer::new().format(power).as_bytes());
-            out.push(b';');
         }
     }
+    out.push(b';');
     Some(())
+}
+
+/// What is before and after the first such byte. If there is none, all is before.
+fn split(text: &[u8], is_mark: impl Fn(u8) -> bool) -> (&[u8], &[u8]) {
+    text.iter().position(|byte| is_mark(*byte)).map_or((text, &[]), |at| (&text[..at], &text[at + 1..]))
 }

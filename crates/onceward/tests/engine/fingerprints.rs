@@ -34,7 +34,7 @@ fn value() -> impl Strategy<Value = Value> {
         0 => Value::Number(0, 0),
         _ => Value::Number(digits + i128::from(digits % 10 == 0), power),
     });
-    let text = prop_oneof![8 => "[1a\"\\\\ é🦀\\x00]{0,2}", 1 => "x{1000,1030}"];
+    let text = prop_oneof![8 => "[1a\"\\\\ é🦀\\x00]{0,2}", 1 => "x{500,520}", 1 => "x{1000,1030}"];
     let word = prop::sample::select(vec!["null", "true", "false"]);
     prop_oneof![word.prop_map(Value::Word), number, text.prop_map(Value::Text)].prop_recursive(4, 24, 4, |inner| {
         let name = "(longprefix)?[abé\\x00]{0,1}";
@@ -179,6 +179,32 @@ fn numbers_are_compared_by_exact_decimal_value() {
         [("9007199254740992", "9007199254740993"), ("0.1", "0.10000000000000001"), ("1", "\"1\"")]
     {
         assert_ne!(of_json(one), of_json(other));
+    }
+}
+
+#[test]
+fn a_number_in_plain_decimals_is_the_same_at_any_length_and_place() {
+    let mut seen = std::collections::HashSet::new();
+    let lengths_and_powers = (1..36).flat_map(|length| (-36..36_i32).map(move |power| (length, power)));
+    for (sign, (length, power)) in lengths_and_powers.flat_map(|number| [("", number), ("-", number)]) {
+        let (digits, places) = ("7".repeat(length), power.unsigned_abs() as usize);
+        let mut plain = if power < 0 {
+            format!("{digits:0>0$}", places + 1)
+        } else {
+            digits.clone() + &"0".repeat(places)
+        };
+        plain.insert(plain.len() - if power < 0 { places } else { 0 }, '.');
+        let expected = of_json(&format!("{sign}{digits}e{power}"));
+        // Near the end of a body, numbers are read another way.
+        for (zeros, tail) in ["", "0", "000"].into_iter().flat_map(|zeros| [(zeros, 0), (zeros, 40)]) {
+            let text =
+                format!("{sign}{}{}", format!("{plain}{zeros}").trim_end_matches('.'), " ".repeat(tail));
+            assert_eq!(of_json(&text), expected, "{text}");
+        }
+        assert!(seen.insert(expected.as_bytes().to_vec()), "{plain}");
+    }
+    for zero in ["-0", "-0.00", "0.0", "-0e5"] {
+        assert_eq!(of_json(&format!("{zero:40}")), of_json("0"));
     }
 }
 

@@ -76,14 +76,18 @@ fn fingerprint_recipes_are_pinned() {
         normalized.finish(),
         of_json(r#"{"c": 9007199254740993, "b": "\u00e9", "a": [100.0, -1.50, -0, true, false, null]}"#),
         of_json(&format!(r#"{{"z": "{}", "a": 1}}"#, "x".repeat(2000))),
+        of_json(&format!(r#"{{"z": "{0}", "a": "{0}"}}"#, "x".repeat(512))),
+        of_json("[1e31, 1e32, 1e-30, -1e-31]"),
     ];
     let expected = [
         "",
         "006670",
         "018001d7eb3851a25757c723cea7bce4841cae0b105f50ea54a0b4114c39dee920",
         "01fbb281622528c6d0daeb085b25ae6b837d392219d59f9f685ea33896fee21508",
-        "01e69fd382b445dcc1f8b0383298dbe2d90debaaf47ef02233a18321df48c498d1",
-        "01f177249b4482ad65130f6a177ae137008ee70950c23d38570886101c618fdc5f",
+        "0184b27ea288fe08d0db7d5de86b90c891c6a70282145c20f73d5f7bcc57be4eac",
+        "01ab74a8eb9fde1bc2718b4a32f89763574f26be7858b1fc1a2d833bd27d872de2",
+        "016a71c2b05422e29d3f3525da4a82d4e1bfab57659063859f6409d1affa3d86b3",
+        "0115a9d9e3446de6c949c28fb26c9e0ee4ba2e2c707a734a7fd49e1097501a22d3",
     ];
     assert_eq!(fingerprints.map(|fingerprint| hex::encode(fingerprint.as_bytes())), expected);
 }
