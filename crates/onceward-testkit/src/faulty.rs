@@ -57,12 +57,18 @@ pub struct Batch {
 pub struct FaultyStore<S> {
     inner: Arc<S>,
     faults: Faults,
+    capacity: Capacity,
 }
 
 impl<S: Store> FaultyStore<S> {
     /// Wraps `store`. Wrap an `Arc` several times to give each engine its own faults over the same records.
     pub fn new(store: S) -> Self {
-        Self { inner: Arc::new(store), faults: Faults(Arc::default()) }
+        Self { capacity: store.capacity(), inner: Arc::new(store), faults: Faults(Arc::default()) }
+    }
+
+    /// Has the engine size its calls by this, and not by what the wrapped store says.
+    pub fn with_capacity(self, capacity: Capacity) -> Self {
+        Self { capacity, ..self }
     }
 
     /// The handle that steers it.
@@ -119,7 +125,7 @@ impl<S: Store> Store for FaultyStore<S> {
     }
 
     fn capacity(&self) -> Capacity {
-        self.inner.capacity()
+        self.capacity
     }
 }
 

@@ -1,10 +1,11 @@
 //! Shares round trips: an operation is sent at once when the store is idle, and gathered while a batch is in flight.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -25,6 +26,8 @@ const MOST_QUEUED_CLAIMS: usize = 100_000;
 /// in flight this old.
 const BACKLOG: usize = 64;
 const SLOW_BATCH: Duration = Duration::from_millis(5);
+/// A timer of [`SLOW_BATCH`] would wake the runtime's driver for most batches.
+const STALLED_BATCH: Duration = Duration::from_millis(100);
 /// A claim's reply can hold a result of any size, so while replies are large, fewer claims share a batch.
 const REPLY_BYTES: usize = 16 << 20;
 
@@ -117,19 +120,35 @@ impl Road {
             _ if queue.claims.len() < MOST_QUEUED_CLAIMS => queue.claims.push_back(job),
             _ => return Err(StoreError::not_applied("too many operations are waiting for it")),
         }
+        self.open_lane_if_due(queue);
+        Ok(())
+    }
+
+    fn open_lane_if_due(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
         if queue.gathering == 0 && queue.lanes < self.most_lanes && queue.wants_batch() {
             queue.lanes += 1;
             queue.gathering += 1;
             drop(queue);
             tokio::spawn(Lane { road: self.clone(), state: LaneState::Gathering }.run());
         }
-        Ok(())
     }
 
-    async fn apply(&self, batch: &Batch) -> Result<Vec<Reply>, StoreError> {
+    /// Ends with `call`. Until then, what is queued gets another lane also if no later operation opens one.
+    async fn relieving<T>(self: &Arc<Self>, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        if self.most_lanes > 1 {
+            if let Ok(outcome) = tokio::time::timeout(STALLED_BATCH, &mut call).await {
+                return outcome;
+            }
+            self.open_lane_if_due(self.queue.lock());
+        }
+        call.await
+    }
+
+    async fn apply(self: &Arc<Self>, batch: &Batch) -> Result<Vec<Reply>, StoreError> {
         let (started, size) = (Instant::now(), batch.ops.len());
         let patience = BATCH_TIMEOUT + EXTRA_TIME_PER_MIB * (batch.bytes >> 20) as u32;
-        let outcome = match contained(patience, || self.store.apply(&batch.ops)).await {
+        let outcome = match self.relieving(contained(patience, || self.store.apply(&batch.ops))).await {
             Ok(replies) if replies.len() != size => Err(StoreError::uncertain("it miscounted its replies")),
             outcome => outcome,
         };

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onceward::{Error, Refusal};
-use onceward_testkit::Fault;
+use onceward::store::{Capacity, MemoryStore};
+use onceward::{Engine, Error, Policy, Refusal};
+use onceward_testkit::{Fault, FaultyStore};
 
 use crate::support::*;
 
@@ -35,6 +36,18 @@ async fn calls_are_gathered_while_a_batch_is_in_flight() {
         assert_eq!(call.await.unwrap().unwrap(), key);
     }
     assert_eq!(sizes(&rig), [1, 49, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_call_gets_past_a_stalled_batch() {
+    let store =
+        FaultyStore::new(MemoryStore::new()).with_capacity(Capacity { lanes: 2, ..Capacity::default() });
+    store.faults().once(Fault::Delay(2 * SECOND), is_claim);
+    let (pay, start) = (Engine::new(store).operation("pay", Policy::new()).unwrap(), Instant::now());
+    let stalled = spawn_call(&pay, "stalled", Ok(0));
+    sleep(MS).await;
+    assert_eq!(ends(&pay, "k", Ok(1)).await.unwrap(), 1);
+    assert!(start.elapsed() <= 110 * MS && !stalled.is_finished());
 }
 
 #[tokio::test(start_paused = true)]
