@@ -35,7 +35,7 @@ struct State {
     listener: Option<TcpListener>,
     links: Vec<Weak<Link>>,
     stalled: bool,
-    marker: Option<Vec<u8>>,
+    markers: Option<Vec<Vec<u8>>>,
     dropped: usize,
 }
 
@@ -69,6 +69,13 @@ impl Relay {
     /// The server's URL with the relay's port in it.
     pub fn url(&self) -> String {
         self.url.clone()
+    }
+
+    /// The same for a SQL server with TLS turned off, so that the relay can see markers.
+    pub fn url_in_the_clear(&self) -> String {
+        let url = self.url();
+        let off = if url.starts_with("mysql") { "disabled" } else { "disable" };
+        format!("{}?sslmode={off}", url.split('?').next().unwrap_or_default())
     }
 
     /// The relay's port.
@@ -105,8 +112,14 @@ impl Relay {
     /// Loses one reply. The next request that contains `marker` reaches the server; when the server has answered
     /// and fallen silent, the connection is closed with the answer undelivered. TLS hides markers.
     pub fn drop_reply_to(&self, marker: &[u8]) {
-        assert!((1..=LONGEST_MARKER).contains(&marker.len()), "a marker has 1 to {LONGEST_MARKER} bytes");
-        self.shared.state().marker = Some(marker.to_vec());
+        self.drop_reply_to_any(&[marker]);
+    }
+
+    /// The same for the next request that contains one of these.
+    pub fn drop_reply_to_any(&self, markers: &[&[u8]]) {
+        let fits = |marker: &&[u8]| (1..=LONGEST_MARKER).contains(&marker.len());
+        assert!(markers.iter().all(fits), "a marker has 1 to {LONGEST_MARKER} bytes");
+        self.shared.state().markers = Some(markers.iter().map(|marker| marker.to_vec()).collect());
     }
 
     /// How many replies [`drop_reply_to`](Self::drop_reply_to) has lost.
@@ -145,12 +158,12 @@ impl Shared {
         while let Some(bytes) = self.receive(&link.client, &mut buffer) {
             let old = recent.len();
             recent.extend_from_slice(bytes);
-            let is_sent = |marker: &mut Vec<u8>| {
+            let is_sent = |marker: &Vec<u8>| {
                 recent[old.saturating_sub(marker.len() - 1)..]
                     .windows(marker.len())
                     .any(|window| window == marker)
             };
-            if self.state().marker.take_if(is_sent).is_some() {
+            if self.state().markers.take_if(|markers| markers.iter().any(is_sent)).is_some() {
                 link.swallowing.store(true, Ordering::SeqCst);
             }
             recent.drain(..recent.len().saturating_sub(LONGEST_MARKER));

@@ -1,10 +1,11 @@
 //! Connections that a store keeps for itself. sqlx's pool would cost two pings a batch.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use onceward::store::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, Executor};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Database, Executor, SqlSafeStr, SqlStr};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -97,6 +98,11 @@ impl<DB: Database> Loan<'_, DB> {
         }
         outcome
     }
+}
+
+/// A statement that is cheap to clone.
+pub(crate) fn statement(text: String) -> SqlStr {
+    AssertSqlSafe(Arc::<str>::from(text)).into_sql_str()
 }
 
 /// A failure that is not the server's own word.

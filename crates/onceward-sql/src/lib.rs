@@ -23,6 +23,8 @@
 mod any;
 mod batch;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
+mod forecast;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod held;
 #[cfg(feature = "mysql")]
 mod mysql;

@@ -144,9 +144,7 @@ impl Inbox {
     /// order, each id once. Handle them before you commit.
     ///
     /// It waits up to `wait.max_duration` for rivals that have not committed. If an event is still held elsewhere
-    /// then, the error is [`Refusal::InProgress`]. After any error none is marked.
-    ///
-    /// Cancelling it leaves all marked or none, so roll back then, as after any event that you did not handle.
+    /// then, the error is [`Refusal::InProgress`]. After any error, and if it is cancelled, none is marked.
     pub async fn mark_batch<Event>(
         &self,
         mut unit: impl Savepoint,

@@ -14,20 +14,22 @@ fn behind_relay(store: &str) -> (World, Relay, Proxy) {
     (world, relay, proxy)
 }
 
-/// A text as the store's requests spell it.
-type Spelling = fn(&str) -> String;
+/// MySQL gets some values as hex digits.
+fn lose_reply_to(relay: &Relay, text: &str) {
+    relay.drop_reply_to_any(&[text.as_bytes(), hex::encode(text).as_bytes()]);
+}
 
-fn a_lost_reply_to_a_claim_leaves_one_run_and_no_stuck_key(store: &str, spell: Spelling) {
+fn a_lost_reply_to_a_claim_leaves_one_run_and_no_stuck_key(store: &str) {
     let (world, relay, proxy) = behind_relay(store);
-    relay.drop_reply_to(spell("the-claimed-key").as_bytes());
+    lose_reply_to(&relay, "the-claimed-key");
     let first = proxy.post("the-claimed-key").send_past(PASSING).fresh(201);
     proxy.post("the-claimed-key").send_past(PASSING).replay_of(&first);
     assert_eq!((relay.dropped(), world.upstream.runs()), (1, 2));
 }
 
-fn a_lost_reply_to_a_completion_leaves_one_run_and_no_stuck_key(store: &str, spell: Spelling) {
+fn a_lost_reply_to_a_completion_leaves_one_run_and_no_stuck_key(store: &str) {
     let (world, relay, proxy) = behind_relay(store);
-    relay.drop_reply_to(spell("the-stored-body").as_bytes());
+    lose_reply_to(&relay, "the-stored-body");
     let first = proxy.post("k").script(Script::new().body("the-stored-body")).send().fresh(201);
     proxy.post("k").send_past(PASSING).replay_of(&first);
     onceward_servers::wait_until("the reply is lost", || relay.dropped() == 1);
@@ -53,18 +55,18 @@ fn outage(store: &str, begin: fn(&Relay)) {
     assert!(!proxy.process.log().contains(PASSWORD));
 }
 
-fn a_store_that_is_down_runs_nothing_and_service_resumes(store: &str, _: Spelling) {
+fn a_store_that_is_down_runs_nothing_and_service_resumes(store: &str) {
     outage(store, Relay::cut);
 }
 
-fn a_store_that_is_frozen_runs_nothing_and_service_resumes(store: &str, _: Spelling) {
+fn a_store_that_is_frozen_runs_nothing_and_service_resumes(store: &str) {
     outage(store, Relay::stall);
 }
 
 macro_rules! on {
-    ($name:ident, $needs:literal, $start:expr, $spell:expr) => {
+    ($name:ident, $needs:literal, $start:expr) => {
         mod $name {
-            on!(@each $needs, $start, $spell;
+            on!(@each $needs, $start;
                 a_lost_reply_to_a_claim_leaves_one_run_and_no_stuck_key
                 a_lost_reply_to_a_completion_leaves_one_run_and_no_stuck_key
                 a_store_that_is_down_runs_nothing_and_service_resumes
@@ -72,12 +74,12 @@ macro_rules! on {
             );
         }
     };
-    (@each $needs:literal, $start:expr, $spell:expr; $($rule:ident)*) => {$(
+    (@each $needs:literal, $start:expr; $($rule:ident)*) => {$(
         #[test]
         #[ignore = $needs]
         fn $rule() {
             let (_server, url) = $start;
-            super::$rule(&url, $spell);
+            super::$rule(&url);
         }
     )*};
 }
@@ -88,8 +90,6 @@ fn new_redis() -> (onceward_servers::Redis, String) {
     (redis, url)
 }
 
-on!(postgres, "needs PostgreSQL", ((), onceward_servers::Postgres::shared().new_database()), str::to_owned);
-on!(mysql, "needs MariaDB or MySQL", ((), onceward_servers::Mysql::shared().new_database()), |text| {
-    hex::encode(text)
-});
-on!(redis, "needs Redis", super::new_redis(), str::to_owned);
+on!(postgres, "needs PostgreSQL", ((), onceward_servers::Postgres::shared().new_database()));
+on!(mysql, "needs MariaDB or MySQL", ((), onceward_servers::Mysql::shared().new_database()));
+on!(redis, "needs Redis", super::new_redis());

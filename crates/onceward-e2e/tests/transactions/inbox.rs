@@ -15,7 +15,7 @@ rules! {
     a_handlers_error_undoes_the_claim_and_the_event_is_retried,
     a_batch_gives_the_new_events_in_their_order_and_each_id_once,
     a_batch_has_up_to_ten_thousand_events,
-    a_cancelled_batch_marks_all_or_none,
+    a_cancelled_batch_marks_none,
     each_form_waits_for_a_rival_and_handles_the_event_if_that_rolls_back,
     an_event_under_a_lease_is_busy_and_runs_again_after_a_crash,
     an_event_that_stays_held_is_busy_and_never_seen_or_left_out,
@@ -97,7 +97,7 @@ async fn a_batch_has_up_to_ten_thousand_events<S: Backend>(bench: Bench<S>) {
     assert_eq!(mark(&bench, &ids[..100]).await, ["0"]);
 }
 
-async fn a_cancelled_batch_marks_all_or_none<S: Backend>(bench: Bench<S>) {
+async fn a_cancelled_batch_marks_none<S: Backend>(bench: Bench<S>) {
     for pauses in 1.. {
         let (inbox, mut transaction) = (inbox(&bench), bench.begin().await);
         let ids = [&*format!("a{pauses}"), &*format!("b{pauses}")];
@@ -106,7 +106,7 @@ async fn a_cancelled_batch_marks_all_or_none<S: Backend>(bench: Bench<S>) {
         transaction.commit().await.unwrap();
         let unmarked = mark(&bench, &ids).await;
         match ended {
-            None => assert!(unmarked == ids || unmarked.is_empty(), "cancelled at pause {pauses}"),
+            None => assert_eq!(unmarked, ids, "cancelled at pause {pauses}"),
             Some(new) => return assert_eq!((new.unwrap(), unmarked), (ids.to_vec(), vec![])),
         }
     }

@@ -14,6 +14,7 @@ use sqlx::Database;
 use crate::bench::{Bench, Fault, Outcome, cancel_after, effect, is_in_progress, until, waits_for};
 
 rules! {
+    replays_after_a_replay_take_no_pooled_connection,
     only_a_kept_error_commits_its_writes,
     cancelling_at_any_point_leaves_all_or_nothing,
     a_failed_statement_that_is_swallowed_never_parts_result_and_writes,
@@ -225,12 +226,24 @@ async fn an_open_transaction_stalls_no_leased_batch<S: Backend>(bench: Bench<S>)
     holder.end(true).await;
 }
 
+async fn replays_after_a_replay_take_no_pooled_connection<S: Backend>(bench: Bench<S>) {
+    let operation = bench.waiting_operation();
+    for n in [1, 9] {
+        assert_eq!(bench.run_on(&operation, "k", n).await.unwrap(), 1);
+    }
+    let whole_pool = join_all((0..5).map(|_| bench.database.pool().acquire())).await;
+    let replays = join_all((0..20).map(|_| bench.run_on(&operation, "k", 9))).await;
+    assert!(replays.iter().all(|replay| matches!(replay, Ok(1))), "{replays:?}");
+    drop(whole_pool);
+    assert_eq!(bench.run_on(&operation, "new", 2).await.unwrap(), 2);
+}
+
 async fn a_lost_reply_to_the_commit_is_no_success_and_a_retry_finds_out<S: Backend>(bench: Bench<S>) {
     let relay = Relay::to(&bench.url);
-    let far = bench.neighbour_at(&relay.url()).await;
-    let operation = far.waiting_operation();
+    let far = bench.neighbour_at(&relay.url_in_the_clear()).await;
+    let (operation, commit) = (far.waiting_operation(), bench.commit_marker("test").await);
     let call = operation.call("k").run_on(&far.database, async |db, _| {
-        relay.drop_reply_to(b"COMMIT");
+        relay.drop_reply_to(commit);
         effect::<S>(db, 1).await
     });
     let outcome = call.await;

@@ -1,4 +1,4 @@
-//! A leased batch on MySQL: one round trip for replays, two for new keys or completions, three for both, and one commit.
+//! A leased batch, the careful way: one round trip for replays, two for new keys or completions, three for both, and one commit.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -22,7 +22,10 @@ impl MysqlStore {
         connection: &mut MySqlConnection,
         batch: &mut Batch<'_>,
     ) -> Result<(), StoreError> {
-        let mut timed_out = false;
+        if self.shared.is_mariadb {
+            self.write_unseen(connection, batch).await?;
+        }
+        let (mut timed_out, looks) = (false, !batch.is_answered());
         for (round, pause) in PAUSES_MS.into_iter().enumerate() {
             if batch.is_answered() {
                 break;
@@ -63,6 +66,9 @@ impl MysqlStore {
                 _ => return Err(failure(error)),
             }
             connection.execute("ROLLBACK").await.map_err(failure)?;
+        }
+        if looks {
+            self.shared.forecast.note(batch.met_a_key());
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The MySQL and MariaDB store.
 
 mod leased;
+mod optimistic;
 mod plan;
 mod schema;
 mod script;
@@ -20,20 +21,25 @@ pub(crate) use self::script::Seen;
 use self::script::{NOW, Script, literal};
 use crate::Table;
 use crate::batch::Batch;
-use crate::held::{Held, driver_failure};
+use crate::forecast::Forecast;
+use crate::held::{Held, driver_failure, statement};
 use crate::row::{self, LISTED_COLUMNS, Window};
 use crate::target::{self, Kind, Target};
 use crate::transaction::Holders;
 
 /// READ COMMITTED takes no gap locks. The timeouts free the locks of a call that was dropped or cut off.
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SET autocommit = 1, completion_type = 0, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60";
+    SET autocommit = 1, completion_type = 0, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60,
+    sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'";
 
 const DUPLICATE_KEY: u16 = 1062;
 const TABLE_DENIED: u16 = 1142;
 const NO_SUCH_TABLE: u16 = 1146;
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEADLOCK: u16 = 1213;
+const TRANSACTION_GONE: u16 = 1305;
+/// Of the server, the transaction and InnoDB.
+const READ_ONLY: [u16; 3] = [1290, 1792, 1836];
 
 /// Records in MySQL 8.4 or later, or MariaDB 10.11 or later. Clones share their connections.
 #[derive(Clone)]
@@ -49,6 +55,11 @@ struct Shared {
     max_allowed_packet: usize,
     holders: Holders,
     completion: SqlStr,
+    /// The completion with the commit, which only MariaDB can prepare.
+    commit: SqlStr,
+    lone: optimistic::Lone,
+    is_mariadb: bool,
+    forecast: Forecast,
 }
 
 impl MysqlStore {
@@ -72,30 +83,33 @@ impl MysqlStore {
         let host = options.get_socket().map_or(host.into(), |socket| socket.display().to_string());
         let location = format!("mysql://{host}:{port}/{}{}", database.unwrap_or_default(), table.query());
         let held = Held::<MySql>::new(options.clone(), Some(SESSION), failure);
-        let max_allowed_packet = target::open(&location, async {
+        let (max_allowed_packet, is_mariadb) = target::open(&location, async {
             if database.is_none() && table.schema.is_none() {
                 return Err(StoreError::setup("it names no database, as in mysql://user@host/database"));
             }
             let mut loan = held.take().await?;
             let migrated = schema::migrate(&mut loan.connection, &table).await;
             loan.finish(migrated)?;
-            let (bytes,): (i64,) = fetch_one(&held, "SELECT CAST(@@max_allowed_packet AS SIGNED)").await?;
-            usize::try_from(bytes).map_err(StoreError::setup)
+            let (bytes, version): (i64, String) =
+                fetch_one(&held, "SELECT CAST(@@max_allowed_packet AS SIGNED), VERSION()").await?;
+            Ok((usize::try_from(bytes).map_err(StoreError::setup)?, version.contains("MariaDB")))
         })
         .await?;
-        let (table, holders) = (table.quoted('`', ""), Holders::default());
-        let completion = transaction::completion(&table);
-        Ok(Self {
-            shared: Arc::new(Shared {
-                options,
-                held,
-                location,
-                table,
-                max_allowed_packet,
-                holders,
-                completion,
-            }),
-        })
+        let table = table.quoted('`', "");
+        let shared = Shared {
+            completion: statement(transaction::completion(&table)),
+            commit: statement(transaction::completion_with_commit(&table)),
+            lone: optimistic::Lone::new(&table),
+            holders: Holders::default(),
+            forecast: Forecast::default(),
+            options,
+            held,
+            location,
+            table,
+            max_allowed_packet,
+            is_mariadb,
+        };
+        Ok(Self { shared: Arc::new(shared) })
     }
 
     /// Options for the application's own connections to the store's database.
@@ -109,7 +123,8 @@ impl MysqlStore {
         self.pool_options().connect_lazy_with(self.connect_options())
     }
 
-    /// Options for a pool whose connections prepare the store's one bound statement as they connect. sqlx can't go on
+    /// Options for a pool whose connections prepare, as they connect, the one statement that the store binds in
+    /// your transactions. sqlx can't go on
     /// with a MySQL connection that was cancelled while it prepared a statement.
     pub fn pool_options(&self) -> MySqlPoolOptions {
         let completion = self.shared.completion.clone();
@@ -193,11 +208,12 @@ fn failure(error: sqlx::Error) -> StoreError {
     };
     let kind = match number {
         // MariaDB's snapshot conflict, a deadlock, and a savepoint that went with its transaction.
-        1020 | DEADLOCK | 1305 => StoreErrorKind::Restart,
+        1020 | DEADLOCK | TRANSACTION_GONE => StoreErrorKind::Restart,
         // Login, database, column, privilege, table.
         1044..=1046 | 1049 | 1054 | TABLE_DENIED | NO_SUCH_TABLE | 1698 => StoreErrorKind::Setup,
-        // Full disk or table, lock wait, and a server or transaction that is read-only.
-        1021 | 1114 | LOCK_WAIT_TIMEOUT | 1290 | 1792 | 1836 => StoreErrorKind::NotApplied,
+        // Full disk or table, and a lock wait.
+        1021 | 1114 | LOCK_WAIT_TIMEOUT => StoreErrorKind::NotApplied,
+        _ if READ_ONLY.contains(&number) => StoreErrorKind::NotApplied,
         _ => StoreErrorKind::Uncertain,
     };
     StoreError::new(kind, format!("MySQL: {} ({number})", refusal.message()))

@@ -2,15 +2,15 @@
 //! large record is bound, since hex would double it.
 
 use std::collections::HashMap;
-use std::fmt::Write as _;
+use std::fmt::{self, Write as _};
 
 use onceward::Timestamp;
-use onceward::store::{Owner, Record, RecordId, StoreError};
+use onceward::store::{Owner, Record, RecordId, StoreError, Write};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
 
 use super::failure;
-use crate::row::{self, COLUMNS, Row};
+use crate::row::{self, COLUMNS, Row, millis};
 
 /// The server's time in milliseconds. `UNIX_TIMESTAMP(NOW())` is ambiguous in a time zone with summer time.
 pub(super) const NOW: &str = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)";
@@ -22,7 +22,7 @@ const LIST: usize = 500;
 const FRAMING: usize = 256;
 
 /// The most bytes of head and result that travel as text.
-const LARGEST_LITERAL: usize = 64 << 10;
+pub(super) const LARGEST_LITERAL: usize = 64 << 10;
 
 const ALL_BUT_HEAD: &str = "owner = VALUES(owner), result = VALUES(result), lease_until = VALUES(lease_until), \
     expires_at = VALUES(expires_at), done = VALUES(done), transactional = VALUES(transactional)";
@@ -41,12 +41,22 @@ pub(super) fn check_size(bytes: usize, max_allowed_packet: usize) -> sqlx::Resul
 }
 
 pub(super) fn literal(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(2 * bytes.len() + 3);
+    push_literal(&mut text, Some(bytes));
+    text
+}
+
+fn push_literal(text: &mut String, bytes: Option<&[u8]>) {
+    let Some(bytes) = bytes else { return text.push_str("NULL") };
+    text.push_str("X'");
     // `hex::encode` goes through a `char` for each digit.
-    let mut text = vec![b'\''; 2 * bytes.len() + 3];
-    text[0] = b'X';
-    hex::encode_to_slice(bytes, &mut text[2..2 + 2 * bytes.len()])
-        .expect("there are two places for each byte");
-    String::from_utf8(text).expect("it is ASCII")
+    let mut digits = [0; 256];
+    for chunk in bytes.chunks(digits.len() / 2) {
+        let digits = &mut digits[..2 * chunk.len()];
+        hex::encode_to_slice(chunk, digits).expect("there are two places for each byte");
+        text.push_str(str::from_utf8(digits).expect("it is ASCII"));
+    }
+    text.push('\'');
 }
 
 /// Statements for one table, cut into packets that the server accepts.
@@ -200,22 +210,39 @@ impl<'a> Script<'a> {
     }
 }
 
-/// The start of a statement that inserts rows of [`values`].
+/// The start of a statement that inserts rows.
 pub(super) fn insert_into(table: &str) -> String {
     format!("INSERT INTO {table} ({COLUMNS}, done, transactional) VALUES ")
 }
 
-pub(super) fn values(id: &RecordId, record: &Record, transactional: bool) -> String {
-    format!(
-        "({},{},{},{},{},{},{},{transactional})",
-        literal(&id.0),
-        literal(&record.owner.0),
-        literal(&record.head),
-        record.result.as_deref().map_or("NULL".into(), literal),
-        record.lease_until.0,
-        record.expires_at.0,
-        record.result.is_some(),
-    )
+fn values(id: &RecordId, record: &Record, transactional: bool) -> String {
+    let mut row = String::with_capacity(160 + 2 * record.size());
+    let times = format_args!("{},{}", record.lease_until.0, record.expires_at.0);
+    push_row(&mut row, id, &record.owner, (&record.head, record.result.as_deref()), times, transactional);
+    row
+}
+
+/// Adds a row whose times the server works out.
+pub(super) fn push_new_row(text: &mut String, id: &RecordId, write: &Write, transactional: bool) {
+    let (lease, keep) = (millis(write.lease), millis(write.keep));
+    let times = format_args!("{NOW}+{lease},lease_until+{keep}");
+    push_row(text, id, &write.owner, (&write.head, write.result.as_deref()), times, transactional);
+}
+
+fn push_row(
+    text: &mut String,
+    id: &RecordId,
+    owner: &Owner,
+    (head, result): (&[u8], Option<&[u8]>),
+    times: fmt::Arguments<'_>,
+    transactional: bool,
+) {
+    text.push('(');
+    for bytes in [Some(&id.0[..]), Some(&owner.0), Some(head), result] {
+        push_literal(text, bytes);
+        text.push(',');
+    }
+    _ = write!(text, "{times},{},{})", u8::from(result.is_some()), u8::from(transactional));
 }
 
 /// What a script read.
@@ -245,6 +272,10 @@ impl Seen {
             }
         }
         Ok(seen)
+    }
+
+    pub(super) fn shows_no_trace_of(&self, id: RecordId) -> bool {
+        !self.records.contains_key(&id) && !self.writers.contains_key(&id)
     }
 
     /// If a write to this record is not committed, whether an application's transaction made it.

@@ -6,14 +6,16 @@
 
 use std::time::Duration;
 
-use onceward::store::{Action, BoxFuture, RecordId, Reply, Rivals, StoreError, Write};
+use futures_util::{FutureExt, TryFutureExt};
+use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, Write};
 use sqlx::mysql::{MySqlRow, MySqlTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, SqlSafeStr, SqlStr};
-use sqlx_core::transaction::TransactionManager;
+use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql};
 
+use super::optimistic::{IMPATIENT, is_surprise};
 use super::plan::Plan;
-use super::script::{NOW, Script, Seen, all_were_free, check_size, insert_into, values};
-use super::{DUPLICATE_KEY, LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure};
+use super::script::{NOW, Script, Seen, all_were_free, check_size, insert_into, push_new_row};
+use super::{LOCK_WAIT_TIMEOUT, MysqlStore, TRANSACTION_GONE, error_number, failure};
 use crate::batch::Batch;
 use crate::row::millis;
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
@@ -28,12 +30,28 @@ fn limit_wait(wait: Duration) -> String {
     format!("SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
 }
 
-pub(super) fn completion(table: &str) -> SqlStr {
-    let statement = format!(
+/// With autocommit, what an operation writes after a deadlock would stand without its record.
+fn begin(isolation: Option<Isolation>) -> String {
+    let level = isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; "));
+    format!(
+        "SET @onceward_autocommit = @@autocommit, autocommit = 0; {}START TRANSACTION",
+        level.unwrap_or_default()
+    )
+}
+
+pub(super) fn completion(table: &str) -> String {
+    format!(
         "UPDATE {table} SET head = ?, result = ?, done = ?, lease_until = {NOW} + ?, expires_at = {NOW} + ? \
          WHERE id = ? AND owner = ?"
-    );
-    AssertSqlSafe(std::sync::Arc::<str>::from(statement)).into_sql_str()
+    )
+}
+
+pub(super) fn completion_with_commit(table: &str) -> String {
+    format!(
+        "BEGIN NOT ATOMIC {}; IF ROW_COUNT() = 1 THEN COMMIT; {RESTORE_AUTOCOMMIT}; ELSE SIGNAL SQLSTATE '40001' \
+         SET MYSQL_ERRNO = {TRANSACTION_GONE}, MESSAGE_TEXT = 'this transaction was rolled back: run it again'; END IF; END",
+        completion(table)
+    )
 }
 
 impl Dialect for MysqlStore {
@@ -66,38 +84,72 @@ impl MysqlStore {
                 batch.answer(at, Reply::Locked);
             }
         }
-        hold.seen = seen;
+        self.shared.forecast.note(!seen.records.is_empty() || !seen.writers.is_empty());
+        hold.seen = Some(seen);
         Ok(())
     }
 
-    /// A lone claim of a key that looked free is a plain insert, whose success is its answer.
+    /// The claim of a batch that has no other, unless it carries a result.
+    fn lone_claim<'a>(batch: &Batch<'a>) -> Option<(usize, RecordId, &'a Write)> {
+        let [(at, Op { id, action: Action::Claim(write) })] = batch.pending()[..] else { return None };
+        write.result.is_none().then_some((at, *id, write))
+    }
+
+    /// A lone claim of a key that looked free, or that is expected to be, is a plain insert whose success is its answer.
     async fn begin_with_insert(
         &self,
         connection: &mut MySqlConnection,
-        begin: &str,
+        isolation: Option<Isolation>,
         batch: &mut Batch<'_>,
-        seen: &Seen,
+        hold: &mut Hold,
     ) -> Result<bool, StoreError> {
-        let [(at, op)] = batch.pending()[..] else { return Ok(false) };
-        let Action::Claim(write) = &op.action else { return Ok(false) };
-        if write.result.is_some() || seen.records.contains_key(&op.id) || seen.writers.contains_key(&op.id) {
+        let is_free = |id| hold.seen.as_ref().is_none_or(|seen| seen.shows_no_trace_of(id));
+        let Some((at, id, write)) = Self::lone_claim(batch).filter(|(_, id, _)| is_free(*id)) else {
             return Ok(false);
-        }
-        let (insert, row) = (insert_into(&self.shared.table), values(&op.id, &write.record(seen.now), true));
-        let script = format!("{begin}; {}; {insert}{row}; {RESTORE_WAIT}", limit_wait(Duration::ZERO));
-        let Err(error) =
-            MySqlTransactionManager::begin(connection, Some(AssertSqlSafe(script).into_sql_str())).await
-        else {
-            batch.answer(at, Reply::Applied);
-            return Ok(true);
         };
-        match error_number(&error) {
-            Some(DUPLICATE_KEY) => {}
-            Some(LOCK_WAIT_TIMEOUT) => batch.answer(at, Reply::Locked),
-            _ => return Err(failure(error)),
+        let (before, after) = if self.shared.is_mariadb {
+            (IMPATIENT.into(), String::new())
+        } else {
+            (limit_wait(Duration::ZERO) + "; ", format!("; {RESTORE_WAIT}"))
+        };
+        let mut script = format!("{}; {before}{}", begin(isolation), insert_into(&self.shared.table));
+        push_new_row(&mut script, &id, write, true);
+        let script = AssertSqlSafe(script + &after).into_sql_str();
+        let error = match MySqlTransactionManager::begin(connection, Some(script)).await {
+            Ok(()) => {
+                batch.answer(at, Reply::Applied);
+                return Ok(true);
+            }
+            Err(error) if is_surprise(&error) => error,
+            Err(error) => return Err(failure(error)),
+        };
+        Self::execute(connection, format!("ROLLBACK; {RESTORE_AUTOCOMMIT}{after}")).await.map_err(failure)?;
+        if self.shared.is_mariadb {
+            self.look_first(batch, Rivals::Report, hold).await?;
+        } else if error_number(&error) == Some(LOCK_WAIT_TIMEOUT) {
+            batch.answer(at, Reply::Locked);
         }
-        let undo = format!("ROLLBACK; {RESTORE_WAIT}; {RESTORE_AUTOCOMMIT}");
-        Self::execute(connection, undo).await.map(|()| false).map_err(failure)
+        Ok(false)
+    }
+
+    /// Runs one of the two completions, and gives its count of rows.
+    async fn run_completion(
+        &self,
+        connection: &mut MySqlConnection,
+        statement: &SqlStr,
+        id: RecordId,
+        write: &Write,
+    ) -> Result<u64, StoreError> {
+        check_size(write.size(), self.shared.max_allowed_packet).map_err(failure)?;
+        let update = sqlx::query(statement.clone())
+            .bind(&write.head[..])
+            .bind(write.result.as_deref())
+            .bind(write.result.is_some())
+            .bind(millis(write.lease))
+            .bind(millis(write.lease) + millis(write.keep))
+            .bind(&id.0[..])
+            .bind(&write.owner.0[..]);
+        Ok(update.execute(connection).await.map_err(failure)?.rows_affected())
     }
 
     async fn claim_pending(
@@ -172,16 +224,28 @@ impl Steps<MySqlConnection> for MysqlStore {
     }
 
     fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {
-        let level = isolation.map(|level| format!("SET TRANSACTION ISOLATION LEVEL {level}; "));
-        // With autocommit, what an operation writes after a deadlock would stand without its record.
-        format!(
-            "SET @onceward_autocommit = @@autocommit, autocommit = 0; {}START TRANSACTION; SAVEPOINT onceward",
-            level.unwrap_or_default()
-        )
+        begin(isolation) + "; SAVEPOINT onceward"
     }
 
     fn execute(connection: &mut MySqlConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn keep(connection: &mut MySqlConnection, depth: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>> {
+        // A cancelled release would leave sqlx counting a savepoint that is gone. So the savepoint is moved to the end,
+        // and sqlx's count goes down with no await, as it is rolled back to.
+        let (release, again) = (commit_ansi_transaction_sql(depth), begin_ansi_transaction_sql(depth - 1));
+        Box::pin(async move {
+            if lent {
+                // The release fails if a deadlock in the operation has ended the transaction.
+                Self::execute(connection, format!("{}; {}", release.as_str(), again.as_str())).await?;
+            } else {
+                // One poll sends it, and the connection's next use reads the reply.
+                connection.execute(again).now_or_never().transpose()?;
+            }
+            MySqlTransactionManager::start_rollback(connection);
+            Ok(())
+        })
     }
 
     fn screen<'a>(
@@ -189,19 +253,30 @@ impl Steps<MySqlConnection> for MysqlStore {
         batch: &'a mut Batch<'_>,
         rivals: Rivals,
         hold: &'a mut Hold,
-        _: bool,
+        begins: bool,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
+        let may_skip_look = begins
+            && rivals == Rivals::Report
+            && self.shared.is_mariadb
+            && self.shared.forecast.expects_new_keys();
+        // Of a crowd of duplicates, only the one that gets the hold queues for a pooled connection.
+        if may_skip_look
+            && Self::lone_claim(batch).is_some_and(|(_, id, _)| hold.take(&self.shared.holders, id))
+        {
+            hold.seen = None;
+            return Box::pin(async { Ok(()) });
+        }
         Box::pin(self.look_first(batch, rivals, hold))
     }
 
     fn begin_claiming<'a>(
         &'a self,
         connection: &'a mut MySqlConnection,
-        begin: &'a str,
+        isolation: Option<Isolation>,
         batch: &'a mut Batch<'_>,
-        hold: &'a Hold,
+        hold: &'a mut Hold,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
-        Box::pin(self.begin_with_insert(connection, begin, batch, &hold.seen))
+        Box::pin(self.begin_with_insert(connection, isolation, batch, hold))
     }
 
     fn claim<'a>(
@@ -211,7 +286,7 @@ impl Steps<MySqlConnection> for MysqlStore {
         rivals: Rivals,
         hold: &'a mut Hold,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.claim_pending(connection, batch, rivals, std::mem::take(&mut hold.seen)))
+        Box::pin(self.claim_pending(connection, batch, rivals, hold.seen.take().unwrap_or_default()))
     }
 
     fn complete<'a>(
@@ -220,17 +295,16 @@ impl Steps<MySqlConnection> for MysqlStore {
         id: RecordId,
         write: &'a Write,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
-        Box::pin(async move {
-            check_size(write.size(), self.shared.max_allowed_packet).map_err(failure)?;
-            let update = sqlx::query(self.shared.completion.clone())
-                .bind(&write.head[..])
-                .bind(write.result.as_deref())
-                .bind(write.result.is_some())
-                .bind(millis(write.lease))
-                .bind(millis(write.lease) + millis(write.keep))
-                .bind(&id.0[..])
-                .bind(&write.owner.0[..]);
-            Ok(update.execute(connection).await.map_err(failure)?.rows_affected() == 1)
-        })
+        Box::pin(self.run_completion(connection, &self.shared.completion, id, write).map_ok(|rows| rows == 1))
+    }
+
+    fn complete_and_commit<'a>(
+        &'a self,
+        connection: &'a mut MySqlConnection,
+        id: RecordId,
+        write: &'a Write,
+    ) -> Option<BoxFuture<'a, Result<(), StoreError>>> {
+        let commit = self.shared.is_mariadb.then_some(&self.shared.commit)?;
+        Some(Box::pin(self.run_completion(connection, commit, id, write).map_ok(drop)))
     }
 }

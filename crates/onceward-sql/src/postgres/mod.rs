@@ -1,6 +1,7 @@
 //! The PostgreSQL store.
 
 mod call;
+mod lone;
 mod schema;
 mod transaction;
 
@@ -12,13 +13,14 @@ use onceward::store::{
     BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError, StoreErrorKind,
 };
 use sqlx::postgres::{PgConnectOptions, PgDatabaseError, PgPoolOptions, PgSeverity};
-use sqlx::{AssertSqlSafe, Executor, FromRow, PgConnection, PgPool, Postgres, Row as _, SqlSafeStr, SqlStr};
+use sqlx::{Executor, FromRow, PgConnection, PgPool, Postgres, Row as _, SqlStr};
 
 use self::call::{Mode, ROUNDS, SHORT_WAIT};
 pub(crate) use self::schema::schema;
 use crate::Table;
 use crate::batch::Batch;
-use crate::held::{Held, driver_failure};
+use crate::forecast::Forecast;
+use crate::held::{Held, driver_failure, statement};
 use crate::row::{self, COLUMNS, LISTED_COLUMNS, Row, Window};
 use crate::target::{self, Kind, Target};
 
@@ -45,8 +47,9 @@ struct Shared {
     location: String,
     table: String,
     apply: SqlStr,
-    first_claim: SqlStr,
+    write: SqlStr,
     completion: SqlStr,
+    forecast: Forecast,
 }
 
 impl PostgresStore {
@@ -76,15 +79,21 @@ impl PostgresStore {
             loan.finish(migrated)
         })
         .await?;
-        let function = table.quoted('"', "_apply");
-        let apply =
-            format!("SELECT * FROM {function}($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)");
-        let apply = AssertSqlSafe(Arc::<str>::from(apply)).into_sql_str();
-        let (first_claim, completion) = (transaction::first_claim(&table), transaction::completion(&table));
-        let table = table.quoted('"', "");
-        Ok(Self {
-            shared: Arc::new(Shared { options, held, location, table, apply, first_claim, completion }),
-        })
+        let call = |function, parameters| {
+            let parameters: Vec<_> = (1..=parameters).map(|number| format!("${number}")).collect();
+            format!("{}({})", table.quoted('"', function), parameters.join(", "))
+        };
+        let shared = Shared {
+            apply: statement(format!("SELECT * FROM {}", call("_apply", 13))),
+            write: statement(format!("SELECT {}", call("_write", 9))),
+            completion: statement(transaction::completion(&table)),
+            table: table.quoted('"', ""),
+            forecast: Forecast::default(),
+            options,
+            held,
+            location,
+        };
+        Ok(Self { shared: Arc::new(shared) })
     }
 
     /// Options for the application's own connections to the store's database.
@@ -109,9 +118,13 @@ impl PostgresStore {
             if conflicted {
                 connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED").await.map_err(failure)?;
             }
-            let outcome =
-                call::round(connection, &self.shared.apply, batch, Mode("leased", SHORT_WAIT), round == 0)
-                    .await;
+            let mut outcome =
+                if round == 0 { self.write_lone(connection, batch, true).await } else { Ok(()) };
+            if outcome.is_ok() && !batch.is_answered() {
+                let mode = Mode("leased", SHORT_WAIT);
+                outcome = call::round(connection, &self.shared.apply, batch, mode, round == 0).await;
+                self.shared.forecast.note(batch.met_a_key());
+            }
             if conflicted {
                 connection
                     .execute(if outcome.is_ok() { "COMMIT" } else { "ROLLBACK" })

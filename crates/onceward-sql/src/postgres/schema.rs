@@ -15,6 +15,7 @@ pub(crate) fn schema(table: &Table) -> Schema {
     let migrations = [include_str!("v1.sql")].map(|step| {
         step.replace("{table}", &table.quoted('"', ""))
             .replace("{apply}", &table.quoted('"', "_apply"))
+            .replace("{write}", &table.quoted('"', "_write"))
             .replace("{name}", &table.name)
     });
     Schema { versions: table.quoted('"', "_schema"), migrations: migrations.into() }

@@ -1,50 +1,29 @@
 //! The transactional mode on PostgreSQL.
 
+use futures_util::FutureExt;
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, Store, StoreError, Write};
-use sqlx::postgres::PgArguments;
-use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, Row as _, SqlSafeStr, SqlStr};
+use sqlx::postgres::PgTransactionManager;
+use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres};
+use sqlx_core::transaction::{TransactionManager, commit_ansi_transaction_sql};
 
 use super::call::{self, Mode, ROUNDS, SHORT_WAIT};
+use super::lone::bind_record;
 use super::{NOW, PostgresStore, failure};
 use crate::Table;
 use crate::batch::Batch;
-use crate::row::{COLUMNS, millis};
+use crate::row::COLUMNS;
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
-
-const LOCK_NOT_AVAILABLE: &str = "55P03";
-
-/// Announces and inserts one record, as the function would at a fraction of its cost, and counts the rows that it
-/// made. The wait for a row that nobody has announced is limited for this statement alone; naming
-/// `before` in that setting makes it be read first.
-pub(super) fn first_claim(table: &Table) -> SqlStr {
-    let (table, wait) = (table.quoted('"', ""), SHORT_WAIT.as_millis());
-    let statement = format!(
-        "WITH before AS MATERIALIZED (SELECT current_setting('lock_timeout') AS wait), new AS (\
-         INSERT INTO {table} ({COLUMNS}) SELECT $1, $2, $3, $4, {NOW} + $5, {NOW} + $5 + $6 FROM before \
-         WHERE set_config('lock_timeout', '{wait}' || left(before.wait, 0), true) IS NOT NULL \
-         AND pg_try_advisory_xact_lock($7 # '{table}'::regclass::oid::bigint) ON CONFLICT DO NOTHING RETURNING 1) \
-         SELECT count(*), set_config('lock_timeout', (SELECT wait FROM before), true) FROM new"
-    );
-    AssertSqlSafe(std::sync::Arc::<str>::from(statement)).into_sql_str()
-}
-
-fn bind_record<'a>(statement: &SqlStr, id: &RecordId, write: &Write) -> Query<'a, Postgres, PgArguments> {
-    let query = sqlx::query(statement.clone()).bind(&id.0[..]).bind(&write.owner.0[..]).bind(&write.head[..]);
-    query.bind(write.result.as_deref()).bind(millis(write.lease)).bind(millis(write.keep))
-}
 
 /// An upsert, because an `UPDATE` would read the index, and at SERIALIZABLE conflict with the claims of its neighbours.
 /// A transaction with no id is not the one that made the claim, and writes nothing.
-pub(super) fn completion(table: &Table) -> SqlStr {
+pub(super) fn completion(table: &Table) -> String {
     let table = table.quoted('"', "");
-    let statement = format!(
+    format!(
         "INSERT INTO {table} AS r ({COLUMNS}) SELECT $1, $2, $3, $4, {NOW} + $5, {NOW} + $5 + $6 \
          WHERE pg_current_xact_id_if_assigned() IS NOT NULL \
          ON CONFLICT (id) DO UPDATE SET head = excluded.head, result = excluded.result, \
          lease_until = excluded.lease_until, expires_at = excluded.expires_at WHERE r.owner = excluded.owner"
-    );
-    AssertSqlSafe(std::sync::Arc::<str>::from(statement)).into_sql_str()
+    )
 }
 
 impl Dialect for PostgresStore {
@@ -52,25 +31,6 @@ impl Dialect for PostgresStore {
 }
 
 impl PostgresStore {
-    /// The usual start of an engine's transaction: one claim of a new key. Anything else stays pending.
-    async fn claim_first(
-        &self,
-        connection: &mut PgConnection,
-        batch: &mut Batch<'_>,
-    ) -> Result<(), StoreError> {
-        let [(at, Op { id, action: Action::Claim(write) })] = batch.pending()[..] else { return Ok(()) };
-        let insert = bind_record(&self.shared.first_claim, id, write).bind(id.spread().cast_signed());
-        match insert.fetch_one(connection).await.and_then(|row| row.try_get::<i64, _>(0)) {
-            Ok(0) => {}
-            Ok(_) => batch.answer(at, Reply::Applied),
-            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(LOCK_NOT_AVAILABLE) => {
-                batch.answer(at, Reply::Locked);
-            }
-            Err(error) => return Err(failure(error)),
-        }
-        Ok(())
-    }
-
     /// Reads the unfinished records again outside the transaction, whose snapshot may not show that their leases were
     /// renewed or completed.
     async fn refresh(&self, connection: &mut PgConnection, batch: &mut Batch<'_>) -> Result<(), StoreError> {
@@ -99,6 +59,7 @@ impl PostgresStore {
 }
 
 impl Steps<PgConnection> for PostgresStore {
+    const DOUBLES_SAVEPOINT: bool = true;
     // `COMMIT` reports success when it rolls an aborted transaction back.
     const PROBE: &'static str = "SAVEPOINT onceward";
 
@@ -112,6 +73,15 @@ impl Steps<PgConnection> for PostgresStore {
 
     fn execute(connection: &mut PgConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
+    }
+
+    fn keep(connection: &mut PgConnection, depth: usize, _: bool) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async move {
+            // If this is dropped once the inner savepoint is released, the rollback finds the outer one.
+            PgTransactionManager::commit(connection).await?;
+            // One poll sends it, and the connection's next use reads the reply.
+            connection.execute(commit_ansi_transaction_sql(depth)).now_or_never().transpose().map(drop)
+        })
     }
 
     fn screen<'a>(
@@ -138,13 +108,14 @@ impl Steps<PgConnection> for PostgresStore {
         };
         Box::pin(async move {
             if hold.begins && rivals == Rivals::Report {
-                self.claim_first(connection, batch).await?;
+                self.write_lone(connection, batch, false).await?;
             }
             for round in 0..ROUNDS {
                 if !batch.is_answered() {
                     call::round(connection, &self.shared.apply, batch, mode, round == 0).await?;
                 }
             }
+            self.shared.forecast.note(batch.met_a_key());
             self.refresh(connection, batch).await
         })
     }
@@ -156,7 +127,7 @@ impl Steps<PgConnection> for PostgresStore {
         write: &'a Write,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
         Box::pin(async move {
-            let upsert = bind_record(&self.shared.completion, &id, write);
+            let upsert = bind_record(sqlx::query(self.shared.completion.clone()), &id, write);
             Ok(upsert.execute(connection).await.map_err(failure)?.rows_affected() == 1)
         })
     }

@@ -141,3 +141,37 @@ BEGIN
     END IF;
 END
 $function$;
+
+-- Applies a lone claim of a new key, or a lone update, at a fraction of the other function's cost. Where it answers
+-- false it has written nothing, and the other function finds out why.
+CREATE OR REPLACE FUNCTION {write}(
+    leased boolean, claims boolean, new_id bytea, new_owner bytea, new_head bytea, new_result bytea,
+    lease bigint, keep bigint, lock bigint
+) RETURNS boolean
+LANGUAGE plpgsql
+SET enable_seqscan = off SET lock_timeout = '250ms'
+AS $function$
+DECLARE
+    now_ms bigint := floor(date_part('epoch', clock_timestamp()) * 1000);
+BEGIN
+    lock := lock # '{table}'::regclass::oid::bigint;
+    IF NOT (CASE WHEN leased THEN pg_try_advisory_xact_lock_shared(lock) ELSE pg_try_advisory_xact_lock(lock) END) THEN
+        RETURN false;
+    END IF;
+    IF leased AND current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+    IF claims THEN
+        INSERT INTO {table} (id, owner, head, result, lease_until, expires_at)
+        VALUES (new_id, new_owner, new_head, new_result, now_ms + lease, now_ms + lease + keep)
+        ON CONFLICT DO NOTHING;
+    ELSE
+        UPDATE {table} SET
+            head = CASE WHEN length(head) >= length(new_head) THEN head ELSE new_head END,
+            result = new_result, lease_until = now_ms + lease, expires_at = now_ms + lease + keep
+        -- The CASE keeps the planner from the index of open records.
+        WHERE id = new_id AND CASE WHEN expires_at > now_ms THEN owner = new_owner AND result IS NULL END;
+    END IF;
+    RETURN FOUND;
+END
+$function$;

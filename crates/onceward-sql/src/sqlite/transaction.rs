@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
+use sqlx::sqlite::SqliteTransactionManager;
 use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, QueryBuilder, Row as _, Sqlite, SqliteConnection};
+use sqlx_core::transaction::TransactionManager;
 
 use super::SqliteStore;
 use super::file::BUSY_TIMEOUT;
@@ -73,7 +75,8 @@ impl SqliteStore {
 }
 
 impl Steps<SqliteConnection> for SqliteStore {
-    const CANCELS_RELEASE: bool = true;
+    // A leased batch can be waiting for the write lock.
+    const READS_FIRST: bool = true;
     // SQLite's `COMMIT` fails by itself once the transaction is gone.
     const PROBE: &'static str = "SELECT 1";
 
@@ -103,7 +106,13 @@ impl Steps<SqliteConnection> for SqliteStore {
 
     fn settle_now(connection: &mut SqliteConnection) {
         // The connection's own thread answers, so this waits only for a statement that is running.
-        _ = futures_executor::block_on(connection.ping());
+        _ = pollster::block_on(connection.ping());
+    }
+
+    fn keep(connection: &mut SqliteConnection, _: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>> {
+        let release = SqliteTransactionManager::commit(connection);
+        // The connection's thread is idle, and a release writes nothing, so this blocks for one hand-over.
+        Box::pin(async move { if lent { release.await } else { pollster::block_on(release) } })
     }
 
     fn screen<'a>(

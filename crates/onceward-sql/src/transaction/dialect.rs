@@ -18,8 +18,11 @@ pub(crate) type Connection<S> = <<S as Dialect>::Db as Database>::Connection;
 type Step<'a, T = ()> = BoxFuture<'a, Result<T, StoreError>>;
 
 pub trait Steps<C> {
-    /// Whether sqlx keeps its count of savepoints right when a release is cancelled.
-    const CANCELS_RELEASE: bool = false;
+    /// Whether a unit's savepoint is made twice under one name, for the sake of [`keep`](Self::keep).
+    const DOUBLES_SAVEPOINT: bool = false;
+
+    /// Whether [`screen`](Self::screen) answers replays more cheaply than a leased batch would.
+    const READS_FIRST: bool = false;
 
     /// A statement that fails unless the transaction that the engine began is still sound.
     const PROBE: &'static str;
@@ -42,6 +45,12 @@ pub trait Steps<C> {
     /// The same, for a `Drop`.
     fn settle_now(_: &mut C) {}
 
+    /// Makes the writes of the savepoint that sqlx counts as `depth` part of the transaction around it.
+    ///
+    /// Unless the connection was `lent`, they are undone if this is dropped at any await: marks that stood although
+    /// nobody was told of them would lose their events.
+    fn keep(connection: &mut C, depth: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>>;
+
     /// Answers what it can before the transaction is touched. With `begins`, the engine's transaction begins next.
     fn screen<'a>(
         &'a self,
@@ -53,13 +62,13 @@ pub trait Steps<C> {
         Box::pin(async { Ok(()) })
     }
 
-    /// Runs `begin` through sqlx's manager together with the batch's claim, if it can, and says whether it did.
+    /// Begins a transaction through sqlx's manager together with the batch's claim, if it can, and says whether it did.
     fn begin_claiming<'a>(
         &'a self,
         _: &'a mut C,
-        _begin: &'a str,
+        _: Option<Isolation>,
         _: &'a mut Batch<'_>,
-        _: &'a Hold,
+        _: &'a mut Hold,
     ) -> Step<'a, bool> {
         Box::pin(async { Ok(false) })
     }
@@ -75,4 +84,10 @@ pub trait Steps<C> {
 
     /// Completes a claim of this transaction, expired or not, and says whether it was still there.
     fn complete<'a>(&'a self, connection: &'a mut C, id: RecordId, write: &'a Write) -> Step<'a, bool>;
+
+    /// The same in one round trip with the commit of an engine's transaction and with [`RESTORE`](Self::RESTORE), if
+    /// the server can. It leaves sqlx's count as it is.
+    fn complete_and_commit<'a>(&'a self, _: &'a mut C, _: RecordId, _: &'a Write) -> Option<Step<'a>> {
+        None
+    }
 }

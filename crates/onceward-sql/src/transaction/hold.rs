@@ -34,9 +34,9 @@ pub struct Hold {
     /// How long the current claim has waited for that turn.
     #[cfg(feature = "sqlite")]
     pub(crate) queued: std::time::Duration,
-    /// What MySQL showed before the current claim.
+    /// What MySQL showed before the current claim, if it was asked.
     #[cfg(feature = "mysql")]
-    pub(crate) seen: crate::mysql::Seen,
+    pub(crate) seen: Option<crate::mysql::Seen>,
 }
 
 impl Hold {

@@ -19,7 +19,9 @@ pub(super) enum Link<'t, S: Dialect> {
 impl<S: Dialect> Link<'_, S> {
     pub(super) async fn acquire(&mut self) -> Result<(), StoreError> {
         if let Self::Owned { pool, taken: taken @ None, .. } = self {
-            *taken = Some(pool.acquire().await.map_err(|error| StoreError::not_applied(S::failure(error)))?);
+            // The future has 13 KB, which every future around it would hold and copy.
+            let acquired = Box::pin(pool.acquire()).await;
+            *taken = Some(acquired.map_err(|error| StoreError::not_applied(S::failure(error)))?);
         }
         Ok(())
     }

@@ -85,6 +85,8 @@ impl<S: Dialect> SqlDatabase<S> {
 impl<S: Dialect> Database for SqlDatabase<S> {
     type Transaction = SqlTransaction<'static, S, false>;
 
+    const READS_FIRST: bool = S::READS_FIRST;
+
     async fn begin(&self) -> Result<Self::Transaction, StoreError> {
         Ok(SqlTransaction::owned(self.store.clone(), self.pool.clone(), self.isolation))
     }

@@ -8,7 +8,7 @@
 use std::fmt;
 
 use onceward::store::{Action, Op, Reply, Rivals, Savepoint, StoreError, StoreErrorKind, Transaction};
-use sqlx::{AssertSqlSafe, Pool, SqlSafeStr};
+use sqlx::{AssertSqlSafe, Pool, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::{
     TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql,
     rollback_ansi_transaction_sql,
@@ -24,7 +24,7 @@ type Manager<S> = <<S as Dialect>::Db as sqlx::Database>::TransactionManager;
 /// if it is `JOINED`, and otherwise a transaction of the engine's.
 ///
 /// Dropping it undoes what was written through it. Only a `commit` that is cancelled in its last round trip may
-/// leave the writes standing, and then all of them.
+/// leave the writes standing, and then all of them. In a savepoint whose connection nobody took, not even that does.
 pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     store: S,
     link: Link<'t, S>,
@@ -32,6 +32,8 @@ pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     depth: Option<usize>,
     /// Whether the operation has had the connection since that count was last found right.
     lent: bool,
+    /// Whether its savepoint is there twice.
+    doubled: bool,
     health: Health,
     hold: Hold,
 }
@@ -58,7 +60,15 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
 
 impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     fn new(store: S, link: Link<'t, S>) -> Self {
-        Self { store, link, depth: None, lent: false, health: Health::Sound, hold: Hold::default() }
+        Self {
+            store,
+            link,
+            depth: None,
+            lent: false,
+            doubled: false,
+            health: Health::Sound,
+            hold: Hold::default(),
+        }
     }
 
     fn enter(&mut self) -> Result<(), StoreError> {
@@ -82,29 +92,42 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
 
     async fn begin(&mut self, batch: &mut Batch<'_>, rivals: Rivals) -> Result<(), StoreError> {
         self.link.acquire().await?;
-        let reports = rivals == Rivals::Report;
-        let statement = match self.link {
-            Link::Owned { isolation, .. } => {
-                Some(S::begin_statement(isolation, reports || batch.is_answered()))
-            }
-            Link::Joined(_) => None,
-        };
+        let (reports, is_empty) = (rivals == Rivals::Report, batch.is_answered());
+        let Link::Owned { isolation, .. } = self.link else { return self.begin_savepoint().await };
         let connection = self.link.connection();
-        let begun = match &statement {
-            Some(begin) if reports => self.store.begin_claiming(connection, begin, batch, &self.hold).await?,
-            _ => false,
-        };
-        if !begun {
-            let statement = statement.map(|begin| AssertSqlSafe(begin).into_sql_str());
-            Manager::<S>::begin(connection, statement).await.map_err(|error| match error {
-                sqlx::Error::BeginFailed => lost(),
-                error => S::failure(error),
-            })?;
+        if reports && self.store.begin_claiming(connection, isolation, batch, &mut self.hold).await? {
+            self.depth = Some(1);
+        } else if is_empty || !batch.is_answered() {
+            let statement = S::begin_statement(isolation, reports || is_empty);
+            self.open(Some(AssertSqlSafe(statement).into_sql_str())).await?;
+        } else {
+            self.link.release(true);
         }
-        let depth = Manager::<S>::get_transaction_depth(connection);
-        self.depth = Some(depth);
+        Ok(())
+    }
+
+    async fn begin_savepoint(&mut self) -> Result<(), StoreError> {
+        self.doubled = false;
+        let depth = self.open(None).await?;
         // Where the caller's transaction has ended unnoticed, sqlx begins a new one on SQLite.
-        if depth == 1 && JOINED { Err(lost()) } else { Ok(()) }
+        if depth == 1 {
+            return Err(lost());
+        }
+        if S::DOUBLES_SAVEPOINT {
+            self.execute(begin_ansi_transaction_sql(depth - 1).as_str().into()).await?;
+            self.doubled = true;
+        }
+        Ok(())
+    }
+
+    /// Has sqlx begin a transaction or make a savepoint, and gives its new count.
+    async fn open(&mut self, statement: Option<SqlStr>) -> Result<usize, StoreError> {
+        let connection = self.link.connection();
+        Manager::<S>::begin(connection, statement).await.map_err(|error| match error {
+            sqlx::Error::BeginFailed => lost(),
+            error => S::failure(error),
+        })?;
+        Ok(*self.depth.insert(Manager::<S>::get_transaction_depth(connection)))
     }
 
     async fn claim(&mut self, ops: &[Op], rivals: Rivals) -> Result<Vec<Reply>, StoreError> {
@@ -149,7 +172,6 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
 
     /// Writes the completion. Either way it proves that the transaction has not been aborted.
     async fn complete(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
-        self.check_count().await?;
         match completion {
             Some(Op { id, action: Action::Update(write) }) if self.depth.is_some() => {
                 let held = self.store.complete(self.link.connection(), *id, write).await?;
@@ -163,16 +185,12 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         }
     }
 
-    /// Makes a savepoint's writes part of the caller's transaction.
-    async fn keep_savepoint(&mut self, depth: usize) -> Result<(), StoreError> {
-        if S::CANCELS_RELEASE {
-            return self.end(true).await;
-        }
-        // A cancelled release would leave sqlx counting a savepoint that is gone. So an empty one takes its place in
-        // the same round trip, and sqlx's count goes down with no await, as that one is rolled back.
-        let (release, again) = (commit_ansi_transaction_sql(depth), begin_ansi_transaction_sql(depth - 1));
-        self.execute(format!("{}; {}", release.as_str(), again.as_str())).await?;
-        self.undo_savepoint(depth).await
+    /// Completes and commits in one round trip, if the server can.
+    async fn commit_at_once(&mut self, completion: Option<&Op>) -> Option<Result<(), StoreError>> {
+        let Some(Op { id, action: Action::Update(write) }) = completion else { return None };
+        self.depth.filter(|_| !JOINED)?;
+        let committed = self.store.complete_and_commit(self.link.connection(), *id, write)?.await;
+        Some(committed.map(|()| self.discount()))
     }
 
     /// Rolls back to the unit's savepoint, and no further.
@@ -180,14 +198,14 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         let count = self.count().await?;
         self.depth = None;
         // sqlx would leave it in place, and PostgreSQL keeps a lock for each savepoint that is open.
-        let release = commit_ansi_transaction_sql(depth);
+        let release = format!("{};", commit_ansi_transaction_sql(depth).as_str());
+        let release = release.repeat(1 + usize::from(self.doubled));
         if count >= depth {
             (depth..=count).for_each(|_| Manager::<S>::start_rollback(self.link.connection()));
-            if depth == 1 { Ok(()) } else { self.execute(release.as_str().into()).await }
+            if depth == 1 { Ok(()) } else { self.execute(release).await }
         } else if count + 1 == depth && count > 0 {
             // sqlx has rolled back to it already, but the operation may have written since.
-            self.execute(format!("{}; {}", rollback_ansi_transaction_sql(depth).as_str(), release.as_str()))
-                .await
+            self.execute(format!("{}; {release}", rollback_ansi_transaction_sql(depth).as_str())).await
         } else {
             Err(lost())
         }
@@ -204,17 +222,22 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     }
 
     async fn end(&mut self, commits: bool) -> Result<(), StoreError> {
-        match S::RESTORE.filter(|_| !JOINED) {
+        match S::RESTORE {
             Some(restore) => {
                 self.execute(format!("{}; {restore}", if commits { "COMMIT" } else { "ROLLBACK" })).await?;
-                // This only lowers sqlx's count. The pool sends it, after the caller has its answer.
-                Manager::<S>::start_rollback(self.link.connection());
+                self.discount();
             }
             None if commits => Manager::<S>::commit(self.link.connection()).await.map_err(S::failure)?,
             None => Manager::<S>::rollback(self.link.connection()).await.map_err(S::failure)?,
         }
         self.depth = None;
         Ok(())
+    }
+
+    /// Tells sqlx that the engine's transaction has ended. The pool sends the rollback, after the caller has its answer.
+    fn discount(&mut self) {
+        Manager::<S>::start_rollback(self.link.connection());
+        self.depth = None;
     }
 
     async fn execute(&mut self, script: String) -> Result<(), StoreError> {
@@ -243,7 +266,15 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
     }
 
     async fn commit(mut self, completion: Option<&Op>) -> Result<(), StoreError> {
+        let lent = self.lent;
         self.enter()?;
+        let counted = self.check_count().await;
+        self.leave(counted)?;
+        self.enter()?;
+        if let Some(committed) = self.commit_at_once(completion).await {
+            self.health = Health::Sound;
+            return committed;
+        }
         let completed = self.complete(completion).await;
         self.leave(completed)?;
         let Some(depth) = self.depth else { return Ok(()) };
@@ -253,8 +284,10 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
             self.health = Health::Sound;
             return committed;
         }
-        let kept = self.keep_savepoint(depth).await;
-        self.leave(kept)
+        let kept = S::keep(self.link.connection(), depth, lent).await;
+        let count = Manager::<S>::get_transaction_depth(self.link.connection());
+        self.depth = self.depth.filter(|_| count >= depth);
+        self.leave(kept.map_err(S::failure))
     }
 
     async fn reset(&mut self) -> Result<(), StoreError> {

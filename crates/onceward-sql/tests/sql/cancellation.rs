@@ -3,8 +3,10 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
+use std::time::Duration;
 
 use onceward::store::{Database, Op, Reply, Transaction};
+use sqlx::Connection as _;
 use sqlx::pool::PoolOptions;
 
 use crate::fixture::*;
@@ -81,6 +83,34 @@ pub(crate) async fn a_dropped_batch_does_not_confuse_the_next<S: Subject>() {
         let finished = cut_off(waits, fixture.store.apply(&[claim(), claim()])).await;
         let replies = fixture.store.apply(&[duplicate(&known), claim()]).await.unwrap();
         assert!(is_done(&replies[0]) && replies[1] == Reply::Applied, "{replies:?}");
+        if finished {
+            break;
+        }
+    }
+}
+
+/// As the inbox does it: the marks stand if and only if the call ends, whatever the caller does next.
+pub(crate) async fn dropped_marks_never_stand<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for waits in 0.. {
+        let mut finished = true;
+        for pause in [0, 20] {
+            let (mut transaction, ops) = (fixture.database.pool().begin().await.unwrap(), [mark(new_id())]);
+            // A nested transaction that is rolled back leaves a savepoint of the unit's name behind.
+            transaction.begin().await.unwrap().rollback().await.unwrap();
+            work::<S>(&mut transaction, waits).await;
+            let mut unit = fixture.store.join(&mut transaction);
+            assert_eq!(unit.apply(&ops, PATIENT).await.unwrap(), [Reply::Applied]);
+            let mut committing = Box::pin(async { unit.commit(None).await.unwrap() });
+            let ended = cut_off(waits, &mut committing).await;
+            // The server gets time to run what was sent.
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+            drop(committing);
+            transaction.commit().await.unwrap();
+            assert_eq!(is_done(&fixture.read(&ops[0]).await), ended, "after {waits} waits");
+            finished &= ended;
+        }
+        assert_eq!(fixture.done(waits).await, 2);
         if finished {
             break;
         }

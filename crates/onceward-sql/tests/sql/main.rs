@@ -67,6 +67,7 @@ macro_rules! everywhere {
             cancellation: [
                 a_dropped_transaction_is_whole_or_nothing,
                 a_dropped_savepoint_is_whole_or_nothing,
+                dropped_marks_never_stand,
                 a_dropped_batch_does_not_confuse_the_next,
             ],
         );
@@ -81,6 +82,9 @@ macro_rules! on_servers {
                 an_open_transaction_stalls_no_other_key,
                 an_open_poll_is_locked_to_others,
                 unrelated_keys_do_not_conflict_at_any_level,
+                a_surprise_among_updates_changes_only_its_own_reply,
+                a_lone_write_does_not_wait_for_an_open_transaction,
+                a_replay_gives_its_connection_back,
                 a_lost_reply_is_uncertain,
                 an_unconfirmed_commit_is_uncertain,
                 the_store_resumes_after_an_outage,

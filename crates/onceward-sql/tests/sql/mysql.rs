@@ -78,7 +78,7 @@ async fn a_deadlock_in_the_operation_is_a_restart_and_not_a_commit() {
     fixture.sql("CREATE TABLE pair (n INT PRIMARY KEY, v INT); INSERT INTO pair VALUES (0, 0), (1, 0)").await;
     let touch = |n: usize| format!("UPDATE pair SET v = v + 1 WHERE n = {n}");
     for completes in [true, false] {
-        let ops = [claim(), claim()];
+        let ops = [(); 2].map(|()| if completes { claim() } else { mark(new_id()) });
         let (mut a, mut b) = (fixture.holding(&ops[0]).await, fixture.holding(&ops[1]).await);
         MysqlStore::sql(a.connection(), touch(0)).await.unwrap();
         MysqlStore::sql(b.connection(), touch(1)).await.unwrap();
@@ -159,7 +159,7 @@ async fn a_result_larger_than_half_a_packet_is_stored_in_both_modes() {
 async fn a_completion_is_not_in_any_statements_text() {
     let (fixture, op) = (My::new().await, claim());
     let relay = onceward_servers::Relay::to(&fixture.url);
-    let store = MysqlStore::open(&crate::servers::in_the_clear(&relay)).await.unwrap();
+    let store = MysqlStore::open(&relay.url_in_the_clear()).await.unwrap();
     let mut unit = store.database(store.pool()).begin().await.unwrap();
     try_one(&mut unit, &op, Rivals::Report).await.unwrap();
     // The result, "done", in hex.
@@ -228,4 +228,51 @@ async fn an_open_poll_locks_no_gap_whatever_the_tables_statistics() {
         holder.rollback().await.unwrap();
         fixture.sql("DELETE FROM onceward_records; SELECT 0; ANALYZE TABLE onceward_records").await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn a_poll_is_claimed_in_one_statement() {
+    let fixture = My::new().await;
+    let poll: Vec<_> = (0..2000).map(|_| mark(new_id())).collect();
+    let mut unit = fixture.database.begin().await.unwrap();
+    assert_eq!(unit.apply(&poll, PATIENT).await.unwrap(), [const { Reply::Applied }; 2000]);
+    let inserts = sqlx::raw_sql("SHOW SESSION STATUS LIKE 'Com_insert'").fetch_one(unit.connection());
+    assert_eq!(sqlx::Row::get::<&str, _>(&inserts.await.unwrap(), 1), "1");
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn both_modes_work_with_a_binary_log_and_replays_also_when_read_only() {
+    let server = Mysql::start_with(&["--log-bin=binlog", "--server-id=1", "--binlog-format=MIXED"]);
+    let admin = server.new_database();
+    MysqlStore::open(&admin).await.unwrap();
+    server.sql(&admin, "CREATE USER app IDENTIFIED BY 'x'; GRANT SELECT, INSERT, UPDATE, DELETE ON * TO app");
+    let mut url = url::Url::parse(&admin).unwrap();
+    url.set_username("app").and(url.set_password(Some("x"))).unwrap();
+    let (store, ops) = (MysqlStore::open(url.as_str()).await.unwrap(), [claim(), claim(), claim()]);
+    store.apply(&ops[..2]).await.unwrap();
+    store.apply(&[completion(&ops[0]), completion(&ops[1])]).await.unwrap();
+    let mut unit = store.database(store.pool()).begin().await.unwrap();
+    try_one(&mut unit, &ops[2], Rivals::Report).await.unwrap();
+    unit.commit(Some(&completion(&ops[2]))).await.unwrap();
+
+    server.sql(&admin, "SET GLOBAL read_only = 1");
+    assert!(store.apply(&ops.each_ref().map(duplicate)).await.unwrap().iter().all(is_done));
+    assert_eq!(store.apply(&[claim()]).await.unwrap_err().kind(), StoreErrorKind::NotApplied);
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
+async fn of_simultaneous_duplicates_one_queues_for_the_pool() {
+    let (fixture, op) = (My::new().await, claim());
+    let pool =
+        fixture.store.pool_options().max_connections(1).connect_lazy_with(fixture.store.connect_options());
+    let (taken, database) = (pool.acquire().await.unwrap(), fixture.store.database(pool));
+    let (mut first, mut second) = (database.begin().await.unwrap(), database.begin().await.unwrap());
+    let mut claiming = Box::pin(try_one(&mut first, &op, Rivals::Report));
+    tokio::time::timeout(Duration::from_millis(300), &mut claiming).await.unwrap_err();
+    assert_eq!(try_one(&mut second, &duplicate(&op), Rivals::Report).await.unwrap(), Reply::Locked);
+    drop(taken);
+    assert_eq!(claiming.await.unwrap(), Reply::Applied);
 }

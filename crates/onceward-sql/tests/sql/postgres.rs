@@ -105,6 +105,11 @@ async fn plans_made_on_an_empty_table_look_ids_up() {
         let read = Op { id: new_id(), action: Action::Read };
         let replies = fixture.store.apply(&[completion(&a), release, claim(), read]).await.unwrap();
         assert_eq!(replies, [Reply::Applied, Reply::Applied, Reply::Applied, Reply::Absent]);
+        let lone = claim();
+        assert_eq!(
+            [fixture.leased(&lone).await, fixture.leased(&completion(&lone)).await],
+            [const { Reply::Applied }; 2]
+        );
     }
 }
 
@@ -122,8 +127,10 @@ async fn commits_are_synchronous_whatever_the_default() {
                 FOR EACH ROW EXECUTE FUNCTION note()",
         )
         .await;
-    with_default(&fixture, "synchronous_commit = off").await.apply(&[claim()]).await.unwrap();
-    assert_eq!(fixture.done(1).await, 1);
+    let store = with_default(&fixture, "synchronous_commit = off").await;
+    store.apply(&[claim()]).await.unwrap();
+    store.apply(&[claim(), claim()]).await.unwrap();
+    assert_eq!(fixture.done(1).await, 3);
 }
 
 #[tokio::test]
@@ -199,4 +206,25 @@ async fn a_record_survives_a_crash_of_the_server() {
     store.apply(&[claim()]).await.unwrap_err();
     server.restart();
     assert!(is_done(&store.apply(&[duplicate(&op)]).await.unwrap()[0]));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_poll_is_claimed_in_one_statement() {
+    let fixture = Pg::new().await;
+    let poll: Vec<_> = (0..2000).map(|_| mark(new_id())).collect();
+    let mut unit = fixture.database.begin().await.unwrap();
+    unit.apply(&poll, PATIENT).await.unwrap();
+    let commands = "SELECT count(DISTINCT cmin::text) * 10000 + count(*) FROM onceward_records";
+    assert_eq!(PostgresStore::sql(unit.connection(), commands.into()).await.unwrap(), 12_000);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_read_only_server_serves_replays() {
+    let (fixture, op) = (Pg::new().await, mark(new_id()));
+    fixture.leased(&op).await;
+    let store = with_default(&fixture, "default_transaction_read_only = on").await;
+    assert!(is_done(&store.apply(&[duplicate(&op)]).await.unwrap()[0]));
+    assert_eq!(store.apply(&[claim()]).await.unwrap_err().kind(), StoreErrorKind::NotApplied);
 }

@@ -2,18 +2,10 @@
 
 use std::time::Duration;
 
-use onceward::store::{Database, Reply, Rivals, StoreErrorKind, Transaction};
+use onceward::store::{Action, Database, Op, Reply, Rivals, StoreErrorKind, Transaction, Write};
 use onceward_servers::Relay;
 
 use crate::fixture::*;
-
-/// Without TLS, so that the relay can see what is sent.
-pub(crate) fn in_the_clear(relay: &Relay) -> String {
-    let mut url = url::Url::parse(&relay.url()).unwrap();
-    let off = if url.scheme() == "mysql" { "sslmode=disabled" } else { "sslmode=disable" };
-    url.set_query(Some(off));
-    url.into()
-}
 
 pub(crate) async fn an_open_transaction_stalls_no_other_key<S: Subject>() {
     let (fixture, op) = (Fixture::<S>::new().await, claim());
@@ -60,11 +52,80 @@ pub(crate) async fn unrelated_keys_do_not_conflict_at_any_level<S: Subject>() {
     }
 }
 
+pub(crate) async fn a_surprise_among_updates_changes_only_its_own_reply<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    for surprise in ["none", "missing", "another's", "done", "expired", "held", "duplicate"] {
+        // A new store expects new keys.
+        let store = S::open(&fixture.url).await.unwrap();
+        let (usual, new, mut odd) = (claim(), claim(), claim());
+        fixture.leased(&usual).await;
+        if matches!(surprise, "expired" | "held") {
+            let keep = if surprise == "held" { HOUR } else { Duration::from_millis(1) };
+            odd.action = Action::Claim(Write { lease: Duration::ZERO, keep, ..running() });
+        }
+        if surprise != "missing" {
+            fixture.leased(&odd).await;
+        }
+        let mut holder = None;
+        match (surprise, fixture.read(&odd).await) {
+            ("done", _) => drop(fixture.leased(&completion(&odd)).await),
+            ("expired", _) => while fixture.read(&odd).await != Reply::Absent {},
+            ("held", Reply::Found(record)) => {
+                let takeover = Op { id: odd.id, action: Action::TakeOver(record.version(), running()) };
+                holder = Some(fixture.holding(&takeover).await);
+            }
+            _ => {}
+        }
+        let last = match surprise {
+            "another's" => completion(&duplicate(&odd)),
+            "duplicate" => duplicate(&odd),
+            _ => completion(&odd),
+        };
+        let replies = store.apply(&[completion(&usual), new.clone(), last]).await.unwrap();
+        assert_eq!(replies[..2], [Reply::Applied, Reply::Applied], "{surprise}");
+        match surprise {
+            "none" => assert_eq!(replies[2], Reply::Applied),
+            "held" => assert_eq!(replies[2], Reply::Locked),
+            "duplicate" => assert!(matches!(replies[2], Reply::Found(_))),
+            _ => assert_eq!(replies[2], Reply::Refused, "{surprise}"),
+        }
+        drop(holder);
+        assert!(is_done(&fixture.read(&usual).await) && fixture.read(&new).await != Reply::Absent);
+        assert_eq!(is_done(&fixture.read(&odd).await), matches!(surprise, "none" | "done"), "{surprise}");
+    }
+}
+
+pub(crate) async fn a_lone_write_does_not_wait_for_an_open_transaction<S: Subject>() {
+    let (fixture, op) = (Fixture::<S>::new().await, claim());
+    let _holder = fixture.holding(&op).await;
+    let [leased, transactional] =
+        [S::open(&fixture.url).await.unwrap(), S::open(&fixture.url).await.unwrap()];
+    assert_eq!(leased.apply(&[duplicate(&op)]).await.unwrap(), [Reply::Locked]);
+    let mut rival = transactional.database(transactional.pool()).begin().await.unwrap();
+    assert_eq!(try_one(&mut rival, &duplicate(&op), Rivals::Report).await.unwrap(), Reply::Locked);
+}
+
+pub(crate) async fn a_replay_gives_its_connection_back<S: Subject>() {
+    let (fixture, op) = (Fixture::<S>::new().await, mark(new_id()));
+    fixture.leased(&op).await;
+    let options = (*fixture.database.pool().connect_options()).clone();
+    let pool = sqlx::pool::PoolOptions::new().max_connections(1).connect_lazy_with(options);
+    let temporary = "CREATE TEMPORARY TABLE mine (n BIGINT)".into();
+    S::sql(&mut pool.acquire().await.unwrap(), temporary).await.unwrap();
+    for _ in 0..2 {
+        let mut unit = fixture.store.database(pool.clone()).begin().await.unwrap();
+        assert!(is_done(&try_one(&mut unit, &duplicate(&op), Rivals::Report).await.unwrap()));
+        unit.rollback().await.unwrap();
+    }
+    let same_session = "SELECT count(*) FROM mine".into();
+    assert_eq!(S::sql(&mut pool.acquire().await.unwrap(), same_session).await.unwrap(), 0);
+}
+
 pub(crate) async fn a_lost_reply_is_uncertain<S: Subject>() {
     let (fixture, op) = (Fixture::<S>::new().await, mark(new_id()));
     let relay = Relay::to(&fixture.url);
-    let store = S::open(&in_the_clear(&relay)).await.unwrap();
-    relay.drop_reply_to(if fixture.url.starts_with("mysql") { b";COMMIT" } else { &op.id.0 });
+    let store = S::open(&relay.url_in_the_clear()).await.unwrap();
+    relay.drop_reply_to_any(&[&op.id.0, b";COMMIT"]);
     assert_eq!(store.apply(std::slice::from_ref(&op)).await.unwrap_err().kind(), StoreErrorKind::Uncertain);
     assert!(is_done(&store.apply(&[op]).await.unwrap()[0]));
 }
@@ -72,11 +133,15 @@ pub(crate) async fn a_lost_reply_is_uncertain<S: Subject>() {
 pub(crate) async fn an_unconfirmed_commit_is_uncertain<S: Subject>() {
     let (fixture, op) = (Fixture::<S>::new().await, claim());
     let relay = Relay::to(&fixture.url);
-    let store = S::open(&in_the_clear(&relay)).await.unwrap();
+    let store = S::open(&relay.url_in_the_clear()).await.unwrap();
     let mut unit = store.database(store.pool()).begin().await.unwrap();
     try_one(&mut unit, &op, Rivals::Report).await.unwrap();
-    relay.drop_reply_to(b"COMMIT");
-    assert_eq!(unit.commit(Some(&completion(&op))).await.unwrap_err().kind(), StoreErrorKind::Uncertain);
+    // On MariaDB the commit is part of the statement that carries the completion.
+    let is_mariadb = fixture.store.durability().await.unwrap().detail.contains("MariaDB");
+    relay.drop_reply_to(if is_mariadb { b"a new head" as &[u8] } else { b"COMMIT" });
+    let write = Write { head: "a new head".into(), ..completion(&op).action.write().unwrap().clone() };
+    let completion = Op { id: op.id, action: Action::Update(write) };
+    assert_eq!(unit.commit(Some(&completion)).await.unwrap_err().kind(), StoreErrorKind::Uncertain);
     assert!(is_done(&fixture.read(&op).await));
 }
 

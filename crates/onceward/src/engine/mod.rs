@@ -51,6 +51,8 @@ pub(crate) struct Shared {
     pub(crate) namespace: Namespace,
     /// The records that its own open transactions have claimed.
     pub(crate) uncommitted: parking_lot::Mutex<hashbrown::HashSet<crate::store::RecordId>>,
+    /// Whether the last claim in a transaction of its own found a result.
+    pub(crate) last_transaction_replayed: std::sync::atomic::AtomicBool,
     pub(crate) policies: Policies,
     pub(crate) renewer: Renewer,
     pub(crate) rooms: Rooms,
@@ -146,11 +148,11 @@ async fn contained<T, Call: Future<Output = Result<T, StoreError>>>(
     within(patience, caught.map(|outcome| outcome.unwrap_or_else(panicked))).await
 }
 
-/// Puts a timeout on a store call.
-pub(crate) async fn within<T>(
+/// Puts a timeout on a store call. As an `async fn` it would take room for the call twice.
+pub(crate) fn within<T>(
     patience: Duration,
     call: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    let late = |_| Err(StoreError::uncertain(format!("no answer within {patience:.1?}")));
-    tokio::time::timeout(patience, call).await.unwrap_or_else(late)
+) -> impl Future<Output = Result<T, StoreError>> {
+    let late = move |_| Err(StoreError::uncertain(format!("no answer within {patience:.1?}")));
+    tokio::time::timeout(patience, call).map(move |outcome| outcome.unwrap_or_else(late))
 }

@@ -1,5 +1,6 @@
 //! A claim inside the application's transaction, from its start to its commit.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -14,6 +15,8 @@ use crate::{Attempt, Doubt, Engine, Error, Operation, Outcome, Refusal, Timestam
 
 /// A commit may have much to write.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
+/// A read that only spares a connection. With the claim after it, a refusal still comes within 5 seconds.
+const GLANCE: Duration = Duration::from_millis(500);
 /// Each restart sees what the rival committed, so a second is rare.
 const MOST_RESTARTS: usize = 5;
 
@@ -211,10 +214,10 @@ struct Owned<'a, D: Database> {
 }
 
 impl<D: Database> Owned<'_, D> {
-    /// The rival's result, read in a batch that all its waiters share.
-    async fn committed(&mut self, op: &Op) -> Result<Option<Reply>, StoreError> {
+    /// The key's result, read in a batch and with no pooled connection.
+    async fn committed(&mut self, op: &Op, patience: Duration) -> Result<Option<Reply>, StoreError> {
         let read = Op { id: op.id, action: Action::Read };
-        let reply = within(STORE_PATIENCE, self.engine.0.batcher.send(&read)).await?;
+        let reply = within(patience, self.engine.0.batcher.send(&read)).await?;
         let Reply::Found(Record { result: Some(result), .. }) = &reply else { return Ok(None) };
         Ok((result != REOPENED).then_some(reply))
     }
@@ -230,10 +233,17 @@ impl<D: Database> Ledger for Owned<'_, D> {
             self.has_waited = true;
             return Ok(Reply::Locked);
         }
-        if self.has_waited
-            && matches!(op.action, Action::Claim(_))
-            && let Some(reply) = self.committed(op).await?
-        {
+        let expects_replay = &self.engine.0.last_transaction_replayed;
+        let committed = match op.action {
+            Action::Claim(_) if self.has_waited => self.committed(op, STORE_PATIENCE).await?,
+            // Retries come in crowds, and a new key should not pay for a read. If it fails, the claim finds out.
+            Action::Claim(_) if !D::READS_FIRST && expects_replay.load(Relaxed) => {
+                self.committed(op, GLANCE).await.ok().flatten()
+            }
+            _ => None,
+        };
+        expects_replay.store(committed.is_some(), Relaxed);
+        if let Some(reply) = committed {
             return Ok(reply);
         }
         let attempts = async {
@@ -252,6 +262,7 @@ impl<D: Database> Ledger for Owned<'_, D> {
         // After an error the connection may be dead, and dropping the transaction does not wait for it.
         let reply = within(STORE_PATIENCE, attempts).await.inspect_err(|_| self.open = None)?;
         self.has_waited |= reply == Reply::Locked;
+        expects_replay.store(matches!(reply, Reply::Found(Record { result: Some(_), .. })), Relaxed);
         Ok(reply)
     }
 

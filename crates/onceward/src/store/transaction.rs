@@ -65,6 +65,10 @@ pub trait Database: Clone + Send + Sync + 'static {
     /// Its transactions.
     type Transaction: Transaction + 'static;
 
+    /// Whether its units answer replays before they take a connection or a lock. If not, the engine reads the record
+    /// first while it expects replays.
+    const READS_FIRST: bool = false;
+
     /// Makes a unit of work for a new transaction. It may put off taking a connection until it needs one.
     fn begin(&self) -> impl Future<Output = Result<Self::Transaction, StoreError>> + Send;
 }
