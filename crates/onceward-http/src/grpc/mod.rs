@@ -43,6 +43,6 @@ impl Protocol {
 
 /// What follows `application/grpc` in the media type.
 fn subtype(headers: &HeaderMap) -> Option<&[u8]> {
-    let (start, rest) = essence(headers).split_first_chunk::<16>()?;
-    start.eq_ignore_ascii_case(b"application/grpc").then_some(rest)
+    let value = headers.get(http::header::CONTENT_TYPE)?.as_bytes().trim_ascii_start();
+    value.first_chunk::<16>()?.eq_ignore_ascii_case(b"application/grpc").then(|| &essence(headers)[16..])
 }

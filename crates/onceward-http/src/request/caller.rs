@@ -80,6 +80,7 @@ pub(super) fn credentials(route: &Route, headers: &HeaderMap) -> Vec<u8> {
     };
     match named {
         Some(named) => found.extend(cookies(headers).filter(|(_, name, _)| is_among(&named.cookies, name))),
+        None if !headers.contains_key(header::COOKIE) => {}
         None => {
             found.extend(cookies_where(|name| has_any(name, &COOKIE_WORDS)));
             if found.is_empty() {

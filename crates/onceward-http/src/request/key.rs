@@ -37,7 +37,7 @@ impl Stated {
             Ok(Some(_)) => "is given twice, with different values",
             _ if key.is_empty() => "is empty",
             _ if key.len() > LONGEST_KEY => "is longer than 255 characters",
-            _ if !key.iter().all(|byte| (0x20..=0x7e).contains(byte)) => {
+            _ if key.iter().fold(false, |any, byte| any | !(0x20..=0x7e).contains(byte)) => {
                 "has a character that is not printable ASCII"
             }
             _ => return self.0 = Ok(str::from_utf8(key).ok().map(String::from)),

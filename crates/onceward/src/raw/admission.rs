@@ -294,7 +294,7 @@ impl<'a> Admission<'a> {
             key: self.request.key.into(),
             number,
             started: self.started,
-            progress: Mutex::new(Progress::new(write.head)),
+            progress: Mutex::new(Progress::new(write.head, number > 1)),
         })
     }
 }

@@ -97,13 +97,13 @@ impl Open {
         let copy = held.operation.cache().and(op.action.write()).map(|write| {
             let mut copy = write.record(Timestamp(0));
             copy.head = steps.head;
-            (copy, Instant::now())
+            Box::new((copy, Instant::now()))
         });
         let (outcome, holder) = (ending.outcome(), held.clone());
         let landed = move |reply: &Reply| {
             drop(renewing);
             match (reply, holder.operation.cache(), copy) {
-                (Reply::Applied, Some(cache), Some((copy, asked))) => cache.fill(holder.id, &copy, asked),
+                (Reply::Applied, Some(cache), Some(copy)) => cache.fill(holder.id, &copy.0, copy.1),
                 (Reply::Refused, ..) => {
                     tracing::info!(key = ?holder.key, "a key's ending was recorded before, or it was taken over");
                 }

@@ -7,6 +7,8 @@ use super::Unreadable;
 use crate::Timestamp;
 
 const FORMAT: u8 = 1;
+/// The most bytes that the format, the three numbers and the five lengths take.
+const LONGEST_NUMBERS: usize = 1 + 8 * 10;
 
 /// Stored as the format byte, these fields in postcard's encoding, and the journal of steps.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -48,10 +50,12 @@ impl<'a> Head<'a> {
 
     pub(crate) fn encode(&self) -> Bytes {
         let texts = self.operation.len() + self.key.len() + self.route.len();
-        let mut out =
-            Vec::with_capacity(32 + self.fingerprint.len() + self.caller.len() + texts + self.journal.len());
-        out.push(FORMAT);
-        append(self, &mut out);
+        let room = LONGEST_NUMBERS + self.fingerprint.len() + self.caller.len() + texts + self.journal.len();
+        let mut out = Vec::with_capacity(room);
+        out.resize(room - self.journal.len(), 0);
+        let length =
+            postcard::to_slice(&(FORMAT, self), &mut out).expect("there is room for each field").len();
+        out.truncate(length);
         out.extend_from_slice(self.journal);
         out.into()
     }

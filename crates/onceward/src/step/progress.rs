@@ -6,6 +6,8 @@ use crate::store::Bytes;
 /// The record's head as the holder has extended it, which may be ahead of the store.
 pub(crate) struct Progress {
     head: Bytes,
+    /// Whether an earlier attempt may have written to the journal.
+    inherited: bool,
     grew: bool,
     closed: bool,
     /// The steps whose futures are alive.
@@ -30,8 +32,8 @@ pub(super) enum Earlier {
 }
 
 impl Progress {
-    pub(crate) fn new(head: Bytes) -> Self {
-        Self { head, grew: false, closed: false, running: Vec::new(), unknown: Vec::new() }
+    pub(crate) fn new(head: Bytes, inherited: bool) -> Self {
+        Self { head, inherited, grew: false, closed: false, running: Vec::new(), unknown: Vec::new() }
     }
 
     /// Ends the attempt: no step starts after this.
@@ -40,7 +42,8 @@ impl Progress {
         Summary {
             head: self.head.clone(),
             unsent_head: if self.grew { self.head.clone() } else { Bytes::new() },
-            any_effect: self.journal().map_or(true, |journal| journal.len() > 0),
+            any_effect: (self.inherited || self.grew)
+                && self.journal().map_or(true, |journal| journal.len() > 0),
             any_unknown: !self.unknown.is_empty(),
         }
     }
