@@ -36,16 +36,22 @@ enum Mode {
     /// No layer, but one SQL statement for each claim and each completion
     Baseline,
     /// A handler that inserts a row, behind the transactional layer
-    Transactional,
+    Insert,
     /// That handler in a transaction of its own, with no idempotency
-    Transaction,
+    InsertAlone,
+    /// A handler that updates two balances and inserts a row, behind the transactional layer
+    Transfer,
+    /// That handler in a transaction of its own, with no idempotency
+    TransferAlone,
 }
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let Arguments { variant, port, mode } = Arguments::parse();
     let routes = match mode {
-        Mode::Baseline | Mode::Transactional | Mode::Transaction => sql::routes(&variant, mode).await?,
+        Mode::Baseline | Mode::Insert | Mode::InsertAlone | Mode::Transfer | Mode::TransferAlone => {
+            sql::routes(&variant, mode).await?
+        }
         Mode::Actix if variant == "bare" => return actix::serve(None, port).await,
         Mode::Actix => return actix::serve(Some(layer(&variant, mode).await?), port).await,
         _ if variant == "bare" => app::routes(),

@@ -23,13 +23,25 @@ pub(crate) fn run(rig: &Rig, options: &Options) -> anyhow::Result<String> {
 
 fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
+    for (work, mode, alone) in
+        [("a transfer", "transfer", "transfer-alone"), ("one insert", "insert", "insert-alone")]
+    {
+        for store in Store::SQL {
+            let row = Row::new(
+                format!("Transactional, {work}, {store}"),
+                Subject::Mode(store, mode),
+                Load::NEW_KEYS,
+            );
+            rows.push(row.beside("its transaction alone", Subject::Mode(store, alone)));
+        }
+    }
     for store in Store::SQL {
         let row = Row::new(
-            format!("Transactional, {store}"),
-            Subject::Mode(store, "transactional"),
-            Load::NEW_KEYS,
+            format!("Transactional, replays, {store}"),
+            Subject::Mode(store, "insert"),
+            Load::REPLAYS,
         );
-        rows.push(row.beside("its transaction alone", Subject::Mode(store, "transaction")));
+        rows.push(row.beside("leased", Subject::Layer(store)));
     }
     let postgres = Subject::Layer(Store::Postgres);
     rows.extend([
