@@ -73,8 +73,9 @@ impl Store for RedisStore {
     }
 
     fn capacity(&self) -> Capacity {
+        // With a second pipeline the server has work while the replies to the first are read.
         // A result passes through Lua, and the server serves nobody else meanwhile.
-        Capacity { result_bytes: 64 << 20, ..Capacity::default() }
+        Capacity { lanes: 2, backlog: 32, result_bytes: 64 << 20, ..Capacity::default() }
     }
 }
 

@@ -278,7 +278,12 @@ impl Store for MysqlStore {
         // The head needs room too.
         let record = self.shared.max_allowed_packet;
         let default = Capacity::default();
-        Capacity { lanes: 2, batch: 500, result_bytes: (record - record / 16).min(default.result_bytes) }
+        Capacity {
+            lanes: 2,
+            batch: 500,
+            result_bytes: (record - record / 16).min(default.result_bytes),
+            ..default
+        }
     }
 }
 

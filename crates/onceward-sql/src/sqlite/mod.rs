@@ -11,7 +11,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use onceward::store::{Action, BoxFuture, Durability, Op, Page, Reply, Scan, Store, StoreError, Write};
+use onceward::store::{
+    Action, BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError, Write,
+};
 use onceward::{Clock, SystemClock};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqlitePool};
@@ -219,6 +221,11 @@ impl Store for SqliteStore {
 
     fn location(&self) -> String {
         self.shared.location.clone()
+    }
+
+    fn capacity(&self) -> Capacity {
+        // The writer finds the next batch in its queue, and does not sleep between two commits.
+        Capacity { lanes: 2, backlog: 32, ..Capacity::default() }
     }
 }
 

@@ -22,9 +22,8 @@ const EXTRA_TIME_PER_MIB: Duration = Duration::from_secs(1);
 const BULKY: usize = 256 << 10;
 /// Claims whose callers gave up stay queued until the next batch, so the bound on calls does not bound the queue.
 const MOST_QUEUED_CLAIMS: usize = 100_000;
-/// A batch has a fixed cost, so another lane opens only for an operation that finds this many waiting, or the batch
-/// in flight this old.
-const BACKLOG: usize = 64;
+/// A batch has a fixed cost, so another lane opens only for an operation that finds a backlog, or the batch in flight
+/// this old.
 const SLOW_BATCH: Duration = Duration::from_millis(5);
 /// A timer of [`SLOW_BATCH`] would wake the runtime's driver for most batches.
 const STALLED_BATCH: Duration = Duration::from_millis(100);
@@ -41,6 +40,7 @@ struct Road {
     store: Arc<dyn Store>,
     listeners: Arc<Listeners>,
     most_lanes: usize,
+    backlog: usize,
     most_ops: usize,
     queue: Mutex<Queue>,
 }
@@ -69,8 +69,8 @@ impl Queue {
     }
 
     /// Whether a batch should leave now: none is in flight, or another is worth making them smaller.
-    fn wants_batch(&self) -> bool {
-        self.holders.len() + self.claims.len() >= BACKLOG
+    fn wants_batch(&self, backlog: usize) -> bool {
+        self.holders.len() + self.claims.len() >= backlog
             || self.sent_at.first().is_none_or(|sent| sent.elapsed() >= SLOW_BATCH)
     }
 }
@@ -82,6 +82,7 @@ impl Batcher {
             store: store.clone(),
             listeners: listeners.clone(),
             most_lanes: most_lanes.max(1),
+            backlog: capacity.backlog,
             most_ops: capacity.batch.max(1),
             queue: Mutex::default(),
         };
@@ -125,7 +126,12 @@ impl Road {
     }
 
     fn open_lane_if_due(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
-        if queue.gathering == 0 && queue.lanes < self.most_lanes && queue.wants_batch() {
+        let is_waiting = !queue.holders.is_empty() || !queue.claims.is_empty();
+        if is_waiting
+            && queue.gathering == 0
+            && queue.lanes < self.most_lanes
+            && queue.wants_batch(self.backlog)
+        {
             queue.lanes += 1;
             queue.gathering += 1;
             drop(queue);
@@ -183,7 +189,7 @@ impl Lane {
     /// Fills the batch, or closes the lane under the same lock, so that no job is left without a lane.
     fn take(&mut self, batch: &mut Batch) -> bool {
         let mut queue = self.road.queue.lock();
-        if queue.wants_batch() {
+        if queue.wants_batch(self.road.backlog) {
             batch.fill(&mut queue.holders, self.road.most_ops);
             // Two, since duplicates join the first only while the batch has room.
             let most_claims = (REPLY_BYTES / queue.bytes_per_claim.max(1)).max(2);

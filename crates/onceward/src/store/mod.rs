@@ -65,9 +65,11 @@ pub trait Store: Send + Sync + 'static {
 /// How much a store takes at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
-    /// How many ordinary batches an engine keeps in flight when one falls behind. One more call may be in flight for a large write, and
-    /// scans and sweeps come on top.
+    /// How many ordinary batches an engine keeps in flight when one falls behind. One more call may be in flight for a
+    /// large write, and scans and sweeps come on top.
     pub lanes: usize,
+    /// How many waiting operations are worth the fixed cost of a batch beside the one in flight.
+    pub backlog: usize,
     /// The most operations in a batch.
     pub batch: usize,
     /// The largest result that the store can take. A larger one is recorded as done but not stored.
@@ -76,7 +78,7 @@ pub struct Capacity {
 
 impl Default for Capacity {
     fn default() -> Self {
-        Self { lanes: 1, batch: 512, result_bytes: 256 << 20 }
+        Self { lanes: 1, backlog: 64, batch: 512, result_bytes: 256 << 20 }
     }
 }
 
