@@ -1,15 +1,17 @@
 //! A JSON number by its exact decimal value.
 //!
 //! It is spelt in plain decimals with no needless zero or sign, as most senders write it anyway. One that would then
-//! have more than 32 characters after its sign is spelt as its significant digits, `e`, and the power of ten. A `;`
-//! ends both.
+//! have more than 32 characters after its sign, or more than 6 zeros between its point and its significant digits, is
+//! spelt as those digits, `e`, and the power of ten. A `;` ends both.
 
 const LONGEST_PLAIN: usize = 32;
+/// It keeps a short exponent from growing into a long spelling.
+const MOST_ZEROS: usize = 6;
 /// Of a number's characters, only `e` and `E` have this bit.
 const LETTERS: u128 = u128::from_le_bytes([0x40; 16]);
 
-/// Writes the valid JSON number in the first `length` bytes of `rest`. It costs no more than the text, and gives `None`
-/// for an exponent beyond 128 bits.
+/// Writes the valid JSON number in the first `length` bytes of `rest`. It takes at most twice the room of the
+/// text, and gives `None` for an exponent beyond 128 bits.
 #[inline]
 pub(super) fn write(rest: &[u8], length: usize, out: &mut Vec<u8>) -> Option<()> {
     // A window of a fixed size is tested and copied with no loop, whose end would be guessed wrong.
@@ -17,7 +19,8 @@ pub(super) fn write(rest: &[u8], length: usize, out: &mut Vec<u8>) -> Option<()>
         && length <= first_letter(window)
     {
         let (start, plain) = (out.len(), without_needless_zeros(&window[..length]));
-        if plain != b"-0" {
+        let unsigned = plain.strip_prefix(b"-").unwrap_or(plain);
+        if plain != b"-0" && !unsigned.ends_with(b"0000000") && !unsigned.starts_with(b"0.0000000") {
             out.extend_from_slice(window);
             out.truncate(start + plain.len());
             out.push(b';');
@@ -73,9 +76,11 @@ fn respell(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let power = exponent.checked_add(trailing_zeros as i128 - fraction.len() as i128)?;
     let places = usize::try_from(power.unsigned_abs()).unwrap_or(usize::MAX);
     match power {
-        0.. if digits.saturating_add(places) <= LONGEST_PLAIN => out.resize(out.len() + places, b'0'),
+        0.. if places <= MOST_ZEROS && digits + places <= LONGEST_PLAIN => {
+            out.resize(out.len() + places, b'0')
+        }
         ..0 if places < digits && digits < LONGEST_PLAIN => out.insert(out.len() - places, b'.'),
-        ..0 if (digits..=LONGEST_PLAIN - 2).contains(&places) => {
+        ..0 if (digits..=digits + MOST_ZEROS).contains(&places) && places + 2 <= LONGEST_PLAIN => {
             let moved = start + 2 + places - digits;
             out.resize(moved + digits, 0);
             out.copy_within(start..start + digits, moved);

@@ -77,7 +77,7 @@ fn fingerprint_recipes_are_pinned() {
         of_json(r#"{"c": 9007199254740993, "b": "\u00e9", "a": [100.0, -1.50, -0, true, false, null]}"#),
         of_json(&format!(r#"{{"z": "{}", "a": 1}}"#, "x".repeat(2000))),
         of_json(&format!(r#"{{"z": "{0}", "a": "{0}"}}"#, "x".repeat(512))),
-        of_json("[1e31, 1e32, 1e-30, -1e-31]"),
+        of_json(&format!("[1e6, 10000000, 1e-7, -0.00000001, {0}, {0}7]", "7".repeat(32))),
     ];
     let expected = [
         "",
@@ -87,7 +87,7 @@ fn fingerprint_recipes_are_pinned() {
         "0184b27ea288fe08d0db7d5de86b90c891c6a70282145c20f73d5f7bcc57be4eac",
         "01ab74a8eb9fde1bc2718b4a32f89763574f26be7858b1fc1a2d833bd27d872de2",
         "016a71c2b05422e29d3f3525da4a82d4e1bfab57659063859f6409d1affa3d86b3",
-        "0115a9d9e3446de6c949c28fb26c9e0ee4ba2e2c707a734a7fd49e1097501a22d3",
+        "0176d6c5d0d972942a7f29c60baa14497fc43d14df329915139714f66775526009",
     ];
     assert_eq!(fingerprints.map(|fingerprint| hex::encode(fingerprint.as_bytes())), expected);
 }
