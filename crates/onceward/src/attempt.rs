@@ -1,6 +1,7 @@
 //! One attempt at an operation, as the operation sees it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,6 +31,7 @@ pub(crate) struct Held {
     /// When the call arrived.
     pub(crate) started: Instant,
     pub(crate) progress: Mutex<Progress>,
+    pub(crate) ended_unknown: AtomicBool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

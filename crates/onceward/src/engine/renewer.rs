@@ -1,6 +1,7 @@
 //! Renews all leases from one task, so that short work needs no timer, and busy work is renewed too.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -127,6 +128,10 @@ fn renew_due(engine: &Engine) -> Option<Instant> {
 async fn renew(slot: usize, held: Arc<Held>) {
     let (engine, sent) = (&held.operation.engine, Instant::now());
     let due = match engine.0.batcher.send(&held.renewal(held.operation.settings().lease)).await {
+        // The ending may have overtaken it in another lane, and the lease would then live again.
+        Ok(Reply::Applied) if held.ended_unknown.load(SeqCst) => {
+            return drop(engine.0.batcher.send(&held.renewal(Duration::ZERO)).await);
+        }
         Ok(Reply::Applied) => sent + interval(&held),
         Ok(Reply::Refused) => return,
         _ => Instant::now() + (interval(&held) / 2).min(LONGEST_RETRY_PAUSE),

@@ -294,6 +294,7 @@ impl<'a> Admission<'a> {
             key: self.request.key.into(),
             number,
             started: self.started,
+            ended_unknown: false.into(),
             progress: Mutex::new(Progress::new(write.head, number > 1)),
         })
     }

@@ -1,5 +1,6 @@
 //! A leased claim from its start to its ending.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -81,6 +82,7 @@ impl Open {
             Ending::Release if steps.any_effect => done(Bytes::from_static(REOPENED), settings.unknown_ttl()),
             Ending::Release => Op { id: held.id, action: Action::Release(held.owner) },
             Ending::Unknown => {
+                held.ended_unknown.store(true, SeqCst);
                 held.update(steps.unsent_head.clone(), None, Duration::ZERO, settings.unknown_ttl())
             }
         };

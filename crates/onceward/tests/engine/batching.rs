@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use onceward::store::{Capacity, MemoryStore};
-use onceward::{Engine, Error, Policy, Refusal};
-use onceward_testkit::{Fault, FaultyStore};
+use onceward::{Engine, Error, Operation, Policy, Refusal};
+use onceward_testkit::{Fault, Faults, FaultyStore, TokioClock};
 
 use crate::support::*;
 
@@ -38,12 +38,27 @@ async fn calls_are_gathered_while_a_batch_is_in_flight() {
     assert_eq!(sizes(&rig), [1, 49, 50]);
 }
 
+fn with_two_lanes() -> (Operation, Faults) {
+    let store = FaultyStore::new(MemoryStore::new().with_clock(TokioClock::new()));
+    let (faults, capacity) = (store.faults(), Capacity { lanes: 2, ..Capacity::default() });
+    (Engine::new(store.with_capacity(capacity)).operation("pay", Policy::new()).unwrap(), faults)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewal_that_is_overtaken_does_not_revive_an_ended_lease() {
+    let (pay, faults) = with_two_lanes();
+    let holder = Holder::start(&pay, "k").await;
+    faults.once(Fault::Delay(SECOND), |_| true);
+    sleep(LEASE / 3 + SECOND / 2).await;
+    assert_is!(holder.end(Err(Bank::TimedOut)).await, Err(Error::MayHaveRun(_)));
+    sleep(SECOND).await;
+    assert_is!(retry(&pay, "k").await, Err(Error::MayHaveRun(_)));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_lone_call_gets_past_a_stalled_batch() {
-    let store =
-        FaultyStore::new(MemoryStore::new()).with_capacity(Capacity { lanes: 2, ..Capacity::default() });
-    store.faults().once(Fault::Delay(2 * SECOND), is_claim);
-    let (pay, start) = (Engine::new(store).operation("pay", Policy::new()).unwrap(), Instant::now());
+    let ((pay, faults), start) = (with_two_lanes(), Instant::now());
+    faults.once(Fault::Delay(2 * SECOND), is_claim);
     let stalled = spawn_call(&pay, "stalled", Ok(0));
     sleep(MS).await;
     assert_eq!(ends(&pay, "k", Ok(1)).await.unwrap(), 1);
