@@ -20,6 +20,7 @@ const ACCOUNTS: i32 = 10_000;
 
 struct Statements {
     tables: &'static str,
+    begin: &'static str,
     claim: &'static str,
     complete: &'static str,
     pay: &'static str,
@@ -28,6 +29,7 @@ struct Statements {
 
 const SQLITE: Statements = Statements {
     tables: "CREATE TABLE claims (id TEXT PRIMARY KEY, fingerprint BLOB, response BLOB); CREATE TABLE payments (id TEXT)",
+    begin: "BEGIN IMMEDIATE",
     claim: "INSERT INTO claims (id, fingerprint) VALUES (?, ?) ON CONFLICT DO NOTHING",
     complete: "UPDATE claims SET response = ? WHERE id = ?",
     pay: "INSERT INTO payments (id) VALUES (?)",
@@ -35,6 +37,7 @@ const SQLITE: Statements = Statements {
 };
 const POSTGRES: Statements = Statements {
     tables: "CREATE TABLE claims (id text PRIMARY KEY, fingerprint bytea, response bytea); CREATE TABLE payments (id text PRIMARY KEY)",
+    begin: "BEGIN",
     claim: "INSERT INTO claims (id, fingerprint) VALUES ($1, $2) ON CONFLICT DO NOTHING",
     complete: "UPDATE claims SET response = $1 WHERE id = $2",
     pay: "INSERT INTO payments (id) VALUES ($1)",
@@ -43,6 +46,7 @@ const POSTGRES: Statements = Statements {
 const MYSQL: Statements = Statements {
     tables: "CREATE TABLE claims (id VARBINARY(255) PRIMARY KEY, fingerprint BINARY(32), response BLOB); \
              CREATE TABLE payments (id VARBINARY(64) PRIMARY KEY)",
+    begin: "BEGIN",
     claim: "INSERT IGNORE INTO claims (id, fingerprint) VALUES (?, ?)",
     ..SQLITE
 };
@@ -104,7 +108,10 @@ macro_rules! routes {
             Mode::InsertAlone | Mode::TransferAlone => Router::new().route(
                 "/pay",
                 post(async move |Json(_): Json<Value>| {
-                    let mut transaction = pool.begin().await.map_err(failed)?;
+                    // SQLite's writers queue as the layer's do, since its own waiting sleeps.
+                    static TURNS: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+                    let _turn = if $sql.begin == SQLITE.begin { Some(TURNS.lock().await) } else { None };
+                    let mut transaction = pool.begin_with($sql.begin).await.map_err(failed)?;
                     let response = work(&mut transaction, transfers).await?;
                     transaction.commit().await.map(|()| response).map_err(failed)
                 }),
