@@ -14,7 +14,7 @@ use sqlx::Database;
 use crate::bench::{Bench, Fault, Outcome, cancel_after, effect, is_in_progress, until, waits_for};
 
 rules! {
-    replays_after_a_replay_take_no_pooled_connection,
+    replays_are_answered_while_the_pool_is_exhausted,
     only_a_kept_error_commits_its_writes,
     cancelling_at_any_point_leaves_all_or_nothing,
     a_failed_statement_that_is_swallowed_never_parts_result_and_writes,
@@ -226,14 +226,14 @@ async fn an_open_transaction_stalls_no_leased_batch<S: Backend>(bench: Bench<S>)
     holder.end(true).await;
 }
 
-async fn replays_after_a_replay_take_no_pooled_connection<S: Backend>(bench: Bench<S>) {
+async fn replays_are_answered_while_the_pool_is_exhausted<S: Backend>(bench: Bench<S>) {
     let operation = bench.waiting_operation();
-    for n in [1, 9] {
-        assert_eq!(bench.run_on(&operation, "k", n).await.unwrap(), 1);
-    }
+    assert_eq!(bench.run_on(&operation, "k", 1).await.unwrap(), 1);
     let whole_pool = join_all((0..5).map(|_| bench.database.pool().acquire())).await;
-    let replays = join_all((0..20).map(|_| bench.run_on(&operation, "k", 9))).await;
-    assert!(replays.iter().all(|replay| matches!(replay, Ok(1))), "{replays:?}");
+    for _ in ["unexpected", "expected"] {
+        let replays = join_all((0..20).map(|_| bench.run_on(&operation, "k", 9))).await;
+        assert!(replays.iter().all(|replay| matches!(replay, Ok(1))), "{replays:?}");
+    }
     drop(whole_pool);
     assert_eq!(bench.run_on(&operation, "new", 2).await.unwrap(), 2);
 }

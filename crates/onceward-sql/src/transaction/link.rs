@@ -7,7 +7,7 @@ use sqlx::pool::PoolConnection;
 use super::{Connection, Dialect, Isolation};
 
 pub(super) enum Link<'t, S: Dialect> {
-    /// It takes a connection only once it has something to write, so replays and waiters hold none.
+    /// It takes a connection only once it tries to write, so waiters hold none.
     Owned {
         pool: Pool<S::Db>,
         isolation: Option<Isolation>,

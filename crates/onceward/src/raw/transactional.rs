@@ -1,9 +1,11 @@
 //! A claim inside the application's transaction, from its start to its commit.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::FutureExt;
+use tokio::time::{Instant, timeout};
 
 use super::admission::Ledger;
 use super::{Admission, Ending, Request, Start, outcome_of};
@@ -15,7 +17,7 @@ use crate::{Attempt, Doubt, Engine, Error, Operation, Outcome, Refusal, Timestam
 
 /// A commit may have much to write.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A read that only spares a connection. With the claim after it, a refusal still comes within 5 seconds.
+/// How long a claim goes on before its record is read beside it, and how long such a read may take. With the claim after it, a refusal still comes within 5 seconds.
 const GLANCE: Duration = Duration::from_millis(500);
 /// Each restart sees what the rival committed, so a second is rare.
 const MOST_RESTARTS: usize = 5;
@@ -214,13 +216,28 @@ struct Owned<'a, D: Database> {
 }
 
 impl<D: Database> Owned<'_, D> {
-    /// The key's result, read in a batch and with no pooled connection.
-    async fn committed(&mut self, op: &Op, patience: Duration) -> Result<Option<Reply>, StoreError> {
-        let read = Op { id: op.id, action: Action::Read };
-        let reply = within(patience, self.engine.0.batcher.send(&read)).await?;
-        let Reply::Found(Record { result: Some(result), .. }) = &reply else { return Ok(None) };
-        Ok((result != REOPENED).then_some(reply))
+    /// Claims, and restarts the transaction after a lost conflict.
+    async fn claim_restarting(&mut self, op: &Op) -> Result<Reply, StoreError> {
+        for _ in 0..MOST_RESTARTS {
+            let transaction = match &mut self.open {
+                Some(open) => open,
+                closed => closed.insert(self.database.begin().await?),
+            };
+            match claim_in(transaction, op).await {
+                Err(error) if error.kind() == StoreErrorKind::Restart => self.step_back().await,
+                outcome => return outcome,
+            }
+        }
+        Ok(Reply::Locked)
     }
+}
+
+/// The key's result, read in a batch and with no pooled connection.
+async fn committed(engine: &Engine, op: &Op, patience: Duration) -> Result<Option<Reply>, StoreError> {
+    let read = Op { id: op.id, action: Action::Read };
+    let reply = within(patience, engine.0.batcher.send(&read)).await?;
+    let Reply::Found(Record { result: Some(result), .. }) = &reply else { return Ok(None) };
+    Ok((result != REOPENED).then_some(reply))
 }
 
 impl<D: Database> Ledger for Owned<'_, D> {
@@ -233,34 +250,38 @@ impl<D: Database> Ledger for Owned<'_, D> {
             self.has_waited = true;
             return Ok(Reply::Locked);
         }
-        let expects_replay = &self.engine.0.last_transaction_replayed;
-        let committed = match op.action {
-            Action::Claim(_) if self.has_waited => self.committed(op, STORE_PATIENCE).await?,
-            // Retries come in crowds, and a new key should not pay for a read. If it fails, the claim finds out.
-            Action::Claim(_) if !D::READS_FIRST && expects_replay.load(Relaxed) => {
-                self.committed(op, GLANCE).await.ok().flatten()
-            }
-            _ => None,
+        let (engine, is_claim) = (self.engine, matches!(op.action, Action::Claim(_)));
+        let (may_glance, expects_replay) = (is_claim && !D::READS_FIRST, &engine.0.last_transaction_replayed);
+        // If it fails, the claim finds out why.
+        let glance = || Box::pin(committed(engine, op, GLANCE)).map(|read| read.ok().flatten());
+        let found = match (self.has_waited && is_claim, may_glance && expects_replay.load(Relaxed)) {
+            (true, _) => Box::pin(committed(engine, op, STORE_PATIENCE)).await?,
+            // Retries come in crowds, and a new key should not pay for a read.
+            (false, true) => glance().await,
+            (false, false) => None,
         };
-        expects_replay.store(committed.is_some(), Relaxed);
-        if let Some(reply) = committed {
+        expects_replay.store(found.is_some(), Relaxed);
+        if let Some(reply) = found {
             return Ok(reply);
         }
-        let attempts = async {
-            for _ in 0..MOST_RESTARTS {
-                let transaction = match &mut self.open {
-                    Some(open) => open,
-                    closed => closed.insert(self.database.begin().await?),
-                };
-                match claim_in(transaction, op).await {
-                    Err(error) if error.kind() == StoreErrorKind::Restart => self.step_back().await,
-                    outcome => return outcome,
-                }
+        let (outcome, is_over) = {
+            let (deadline, mut claiming) = (Instant::now() + STORE_PATIENCE, pin!(self.claim_restarting(op)));
+            match timeout(GLANCE, &mut claiming).await {
+                Ok(outcome) => (outcome, true),
+                // Slow operations may have the whole pool, and that is when clients retry.
+                Err(_) => match if may_glance { glance().await } else { None } {
+                    Some(reply) => (Ok(reply), false),
+                    None => {
+                        (within(deadline.saturating_duration_since(Instant::now()), claiming).await, true)
+                    }
+                },
             }
-            Ok(Reply::Locked)
         };
-        // After an error the connection may be dead, and dropping the transaction does not wait for it.
-        let reply = within(STORE_PATIENCE, attempts).await.inspect_err(|_| self.open = None)?;
+        if outcome.is_err() || !is_over {
+            // The connection may be dead or in mid-call, and dropping the transaction does not wait for it.
+            self.open = None;
+        }
+        let reply = outcome?;
         self.has_waited |= reply == Reply::Locked;
         expects_replay.store(matches!(reply, Reply::Found(Record { result: Some(_), .. })), Relaxed);
         Ok(reply)
