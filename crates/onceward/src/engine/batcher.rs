@@ -1,8 +1,7 @@
 //! Shares round trips: an operation is sent at once when the store is idle, and gathered while a batch is in flight.
 
 use std::collections::VecDeque;
-use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -25,7 +24,7 @@ const MOST_QUEUED_CLAIMS: usize = 100_000;
 /// A batch has a fixed cost, so another lane opens only for an operation that finds a backlog, or the batch in flight
 /// this old.
 const SLOW_BATCH: Duration = Duration::from_millis(5);
-/// A timer of [`SLOW_BATCH`] would wake the runtime's driver for most batches.
+/// When operations that were left waiting are looked at again. A busy engine sets this timer over and over.
 const STALLED_BATCH: Duration = Duration::from_millis(100);
 /// A claim's reply can hold a result of any size, so while replies are large, fewer claims share a batch.
 const REPLY_BYTES: usize = 16 << 20;
@@ -56,6 +55,8 @@ struct Queue {
     /// When each batch in flight left, oldest first.
     sent_at: Vec<Instant>,
     failing: bool,
+    /// Whether a [`Watch`] runs.
+    watched: bool,
     /// What the reply to a claim is expected to hold. It follows larger replies at once, and smaller ones by halves.
     bytes_per_claim: usize,
 }
@@ -121,45 +122,54 @@ impl Road {
             _ if queue.claims.len() < MOST_QUEUED_CLAIMS => queue.claims.push_back(job),
             _ => return Err(StoreError::not_applied("too many operations are waiting for it")),
         }
-        self.open_lane_if_due(queue);
+        self.attend(queue);
         Ok(())
     }
 
-    fn open_lane_if_due(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
+    /// Opens a lane for what is queued, or has it looked at again in case the batch in flight stalls.
+    fn attend(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
         let is_waiting = !queue.holders.is_empty() || !queue.claims.is_empty();
-        if is_waiting
-            && queue.gathering == 0
-            && queue.lanes < self.most_lanes
-            && queue.wants_batch(self.backlog)
-        {
+        if !is_waiting || queue.lanes >= self.most_lanes {
+            return;
+        }
+        if queue.gathering == 0 && queue.wants_batch(self.backlog) {
             queue.lanes += 1;
             queue.gathering += 1;
             drop(queue);
             tokio::spawn(Lane { road: self.clone(), state: LaneState::Gathering }.run());
+        } else if queue.gathering == 0 && !std::mem::replace(&mut queue.watched, true) {
+            drop(queue);
+            tokio::spawn(Watch(Arc::downgrade(self)).run());
         }
     }
 
-    /// Ends with `call`. Until then, what is queued gets another lane also if no later operation opens one.
-    async fn relieving<T>(self: &Arc<Self>, call: impl Future<Output = T>) -> T {
-        let mut call = pin!(call);
-        if self.most_lanes > 1 {
-            if let Ok(outcome) = tokio::time::timeout(STALLED_BATCH, &mut call).await {
-                return outcome;
-            }
-            self.open_lane_if_due(self.queue.lock());
-        }
-        call.await
-    }
-
-    async fn apply(self: &Arc<Self>, batch: &Batch) -> Result<Vec<Reply>, StoreError> {
+    async fn apply(&self, batch: &Batch) -> Result<Vec<Reply>, StoreError> {
         let (started, size) = (Instant::now(), batch.ops.len());
         let patience = BATCH_TIMEOUT + EXTRA_TIME_PER_MIB * (batch.bytes >> 20) as u32;
-        let outcome = match self.relieving(contained(patience, || self.store.apply(&batch.ops))).await {
+        let outcome = match contained(patience, || self.store.apply(&batch.ops)).await {
             Ok(replies) if replies.len() != size => Err(StoreError::uncertain("it miscounted its replies")),
             outcome => outcome,
         };
         self.listeners.signal(Signal::Batch { size, elapsed: started.elapsed(), failed: outcome.is_err() });
         outcome
+    }
+}
+
+/// Looks at the queue once more, since no later operation may come to open a lane.
+struct Watch(Weak<Road>);
+
+impl Watch {
+    async fn run(self) {
+        tokio::time::sleep(STALLED_BATCH).await;
+        let road = self.0.upgrade();
+        drop(self);
+        road.inspect(|road| road.attend(road.queue.lock()));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.0.upgrade().inspect(|road| road.queue.lock().watched = false);
     }
 }
 
@@ -199,6 +209,7 @@ impl Lane {
         if batch.ops.is_empty() {
             queue.lanes -= 1;
             self.state = LaneState::Closed;
+            self.road.attend(queue);
             return false;
         }
         let now = Instant::now();
