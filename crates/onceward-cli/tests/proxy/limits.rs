@@ -16,9 +16,10 @@ use crate::wire::{Wire, assert_has};
 const MIB: usize = 1 << 20;
 const LARGEST_BODY: usize = 32 * MIB;
 
-/// An allocation past 1 GiB fails, which ends the process.
+/// An allocation past 3 GiB fails, which ends the process. The limit counts address space, also what the allocator has
+/// given back to the system, so the tests judge by resident memory.
 fn capped(world: &World) -> Launch<'_> {
-    world.launch().under(&["prlimit", "--data=1073741824"])
+    world.launch().under(&["prlimit", "--data=3221225472"])
 }
 
 #[track_caller]
