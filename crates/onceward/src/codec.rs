@@ -1,5 +1,7 @@
 //! Between typed results and stored bytes.
 
+mod lossless;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,14 +30,21 @@ impl<C: Codec> Codec for &C {
 
 /// The default codec.
 ///
-/// JSON has no NaN or infinity, no map keys but text and numbers, and one `null` for both `None` and `Some(None)`.
-/// A result that needs those needs another codec.
+/// It refuses to encode a value that JSON would change, so that a retry gets [`Doubt::NotStored`] and never another
+/// value. A result needs another codec if it holds, at any depth:
+///
+/// - a `Some` of what is written as `null`, such as `Some(())`, `Some(None)` or `Some(Value::Null)`;
+/// - a NaN or an infinity;
+/// - a map key that can't be written as text, is written as the same text as another, or is reserved by serde_json.
+///
+/// It can't see what a type's own serde code drops, such as a skipped field or which of two like untagged variants
+/// was meant.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 
 impl Codec for Json {
     fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError> {
-        Ok(serde_json::to_vec(value)?)
+        lossless::to_vec(value)
     }
 
     fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError> {

@@ -3,6 +3,7 @@
 mod admin;
 mod batching;
 mod cache;
+mod codec;
 mod damage;
 mod encryption;
 mod fingerprints;
