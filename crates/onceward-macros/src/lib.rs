@@ -1,6 +1,7 @@
 //! The `#[idempotent]` attribute. Use it as `onceward::idempotent`.
 
 mod expand;
+mod mutable;
 mod options;
 mod parameters;
 mod settings;
@@ -39,7 +40,7 @@ use syn::spanned::Spanned;
 /// | `name = "text"` | Required. The key space; a new name forgets all keys. |
 /// | `key = expression` | Required. Any `Display` value. |
 /// | `scope = expression` | Any `Display` value that names the caller. |
-/// | `skip(a, b)` | Arguments that the fingerprint leaves out. |
+/// | `skip(a, b)` | Arguments that the fingerprint leaves out, and that may be `&mut`. |
 /// | `fingerprint = expression` | A serializable value that counts in place of the arguments. |
 /// | `recover = expression` | The hook of `Call::recover`. It may borrow the arguments. |
 /// | `resumable` | All its effects are in steps, as in `Operation::resumable`. |
@@ -47,8 +48,8 @@ use syn::spanned::Spanned;
 /// | `database = expression` | Where to begin the transaction of the `#[transaction]` parameter. |
 ///
 /// These settings are literals, and are named as the methods of `Policy`: `profile`, `ttl`, `lease`, `on_conflict`,
-/// `on_unknown`, `use_cache`, `store_body`, `key_format`, `recover_timeout`, `wait_delay`, `wait_multiplier`,
-/// `wait_max_duration`, `wait_max_attempts`, `fingerprint_include` and `fingerprint_exclude`.
+/// `on_error`, `on_unknown`, `use_cache`, `store_body`, `key_format`, `recover_timeout`, `wait_delay`,
+/// `wait_multiplier`, `wait_max_duration`, `wait_max_attempts`, `fingerprint_include` and `fingerprint_exclude`.
 ///
 /// | Parameter | The body gets | The caller passes |
 /// |---|---|---|
@@ -58,6 +59,10 @@ use syn::spanned::Spanned;
 ///
 /// The fingerprint covers the other arguments in their order, except `self` and one that is itself the `engine` or
 /// the `database`. Their names and patterns play no part.
+///
+/// A replay does not run the body, so it changes no argument. An argument with `&mut` in its type is therefore a
+/// compile error unless it is in `skip`, which may stand beside `fingerprint` for this purpose. The `#[transaction]`
+/// and `&mut self` are allowed; a replay does not change `self` either.
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
     let mut function = match syn::parse::<ItemFn>(item) {

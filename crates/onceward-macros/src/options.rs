@@ -30,7 +30,6 @@ impl Options {
     pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
         let mut options = Self::default();
         syn::meta::parser(|option| options.add(&option)).parse2(tokens)?;
-        options.one_of("skip", "fingerprint")?;
         options.one_of("fingerprint_include", "fingerprint_exclude")?;
         Ok(options)
     }

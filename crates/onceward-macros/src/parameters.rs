@@ -7,8 +7,8 @@ use syn::{
     Attribute, Error, Expr, FnArg, Ident, Pat, PatIdent, PatType, Result, Signature, Type, parse_quote,
 };
 
-use crate::at;
 use crate::options::Options;
+use crate::{at, mutable};
 
 const ATTEMPT: &str = "attempt";
 const TRANSACTION: &str = "transaction";
@@ -48,8 +48,13 @@ impl Parameters {
                     *parameter.ty =
                         parse_quote!(impl ::onceward::store::Transaction<Connection = #connection>);
                     parameters.unit = Some(unit);
-                } else if is_covered(&names, options)? {
-                    parameters.cover(parameter, position);
+                } else {
+                    if is_covered(&names, options)? {
+                        parameters.cover(parameter, position);
+                    }
+                    if !names.iter().all(|name| options.skip.contains(name)) {
+                        mutable::refuse(&parameter.ty, &names, &signature.generics)?;
+                    }
                 }
             }
             signature.inputs.push(input);

@@ -21,11 +21,12 @@ enum Kind {
     Choice(&'static str, [&'static str; 2]),
 }
 
-const SETTINGS: [(&str, Kind); 15] = [
+const SETTINGS: [(&str, Kind); 16] = [
     ("profile", Kind::Name),
     ("ttl", Kind::Time(1)),
     ("lease", Kind::Time(50)),
     ("on_conflict", Kind::Choice("OnConflict", ["Reject", "Wait"])),
+    ("on_error", Kind::Choice("OnError", ["Hold", "Release"])),
     ("on_unknown", Kind::Choice("OnUnknown", ["Hold", "Rerun"])),
     ("use_cache", Kind::Switch),
     ("store_body", Kind::Switch),

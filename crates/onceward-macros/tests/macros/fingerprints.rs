@@ -104,3 +104,44 @@ async fn the_engine_and_skipped_arguments_do_not_count() {
         assert_eq!(skipping(Arc::new(shop.engine.clone()), (&shop,), 'k', request).await.unwrap(), 11);
     }
 }
+
+#[tokio::test]
+async fn a_skipped_argument_may_be_mutable_and_a_replay_leaves_it_alone() {
+    #[idempotent(engine = engine, name = "log", key = "k", skip(log))]
+    async fn skipped(engine: &Engine, log: &mut Vec<u32>, cents: u32) -> Result<(), ()> {
+        log.push(cents);
+        Ok(())
+    }
+
+    #[idempotent(engine = engine, name = "own", key = "k", skip(log), fingerprint = cents)]
+    async fn beside_a_fingerprint(engine: &Engine, log: Option<&mut Vec<u32>>, cents: u32) -> Result<(), ()> {
+        log.unwrap().push(cents);
+        Ok(())
+    }
+
+    let (engine, mut log) = (Shop::new().engine, Vec::new());
+    for _ in 0..2 {
+        skipped(&engine, &mut log, 1).await.unwrap();
+        beside_a_fingerprint(&engine, Some(&mut log), 2).await.unwrap();
+    }
+    assert!(is_mismatch(beside_a_fingerprint(&engine, Some(&mut log), 3).await));
+    assert_eq!(log, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_callback_that_takes_a_mutable_reference_is_no_mutable_argument() {
+    #[idempotent(engine = engine, name = "edit", key = "k", fingerprint = ())]
+    async fn edit<F>(engine: &Engine, a: fn(&mut u32), b: &dyn Fn(&mut u32), c: F) -> Result<u32, ()>
+    where
+        F: FnOnce(&mut u32),
+    {
+        let mut total = 0;
+        a(&mut total);
+        b(&mut total);
+        c(&mut total);
+        Ok(total)
+    }
+
+    let add = |total: &mut u32| *total += 1;
+    assert_eq!(edit(&Shop::new().engine, add, &add, add).await.unwrap(), 3);
+}

@@ -39,7 +39,7 @@ async fn shrinking_wait() {}
 #[idempotent(fingerprint_exclude = ["meta..id"])]
 async fn no_path() {}
 
-#[idempotent(skip(a), fingerprint = 1)]
+#[idempotent(fingerprint_include = ["a"], fingerprint_exclude = ["b"])]
 async fn contradiction() {}
 
 fn main() {}
