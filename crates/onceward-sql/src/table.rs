@@ -2,6 +2,8 @@
 
 use onceward::store::StoreError;
 
+pub(crate) const DEFAULT_NAME: &str = "onceward_records";
+
 /// Leaves room for the suffixes of indexes and functions within PostgreSQL's 63 bytes.
 const LONGEST_TABLE: usize = 48;
 const LONGEST_SCHEMA: usize = 63;
@@ -17,7 +19,7 @@ pub struct Table {
 
 impl Default for Table {
     fn default() -> Self {
-        Self { name: "onceward_records".into(), schema: None }
+        Self { name: DEFAULT_NAME.into(), schema: None }
     }
 }
 

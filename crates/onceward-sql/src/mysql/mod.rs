@@ -51,6 +51,7 @@ struct Shared {
     options: MySqlConnectOptions,
     held: Held<MySql>,
     location: String,
+    unquoted_table: Table,
     table: String,
     max_allowed_packet: usize,
     holders: Holders,
@@ -79,12 +80,10 @@ impl MysqlStore {
 
     /// Opens this table with these options.
     pub async fn connect(options: MySqlConnectOptions, table: Table) -> Result<Self, StoreError> {
-        let (host, port, database) = (options.get_host(), options.get_port(), options.get_database());
-        let host = options.get_socket().map_or(host.into(), |socket| socket.display().to_string());
-        let location = format!("mysql://{host}:{port}/{}{}", database.unwrap_or_default(), table.query());
+        let location = location(&options, &table);
         let held = Held::<MySql>::new(options.clone(), Some(SESSION), failure);
         let (max_allowed_packet, is_mariadb) = target::open(&location, async {
-            if database.is_none() && table.schema.is_none() {
+            if options.get_database().is_none() && table.schema.is_none() {
                 return Err(StoreError::setup("it names no database, as in mysql://user@host/database"));
             }
             let mut loan = held.take().await?;
@@ -95,7 +94,7 @@ impl MysqlStore {
             Ok((usize::try_from(bytes).map_err(StoreError::setup)?, version.contains("MariaDB")))
         })
         .await?;
-        let table = table.quoted('`', "");
+        let (table, unquoted_table) = (table.quoted('`', ""), table);
         let shared = Shared {
             completion: statement(transaction::completion(&table)),
             commit: statement(transaction::completion_with_commit(&table)),
@@ -105,6 +104,7 @@ impl MysqlStore {
             options,
             held,
             location,
+            unquoted_table,
             table,
             max_allowed_packet,
             is_mariadb,
@@ -197,6 +197,12 @@ where
 
 fn error_number(error: &sqlx::Error) -> Option<u16> {
     Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+}
+
+fn location(options: &MySqlConnectOptions, table: &Table) -> String {
+    let (host, port, database) = (options.get_host(), options.get_port(), options.get_database());
+    let host = options.get_socket().map_or(host.into(), |socket| socket.display().to_string());
+    format!("mysql://{host}:{port}/{}{}", database.unwrap_or_default(), table.query())
 }
 
 fn failure(error: sqlx::Error) -> StoreError {

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, Write};
-use sqlx::mysql::{MySqlRow, MySqlTransactionManager};
+use sqlx::mysql::{MySqlConnectOptions, MySqlRow, MySqlTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql};
 
 use super::optimistic::{IMPATIENT, is_surprise};
 use super::plan::Plan;
 use super::script::{NOW, Script, Seen, all_were_free, check_size, insert_into, push_new_row};
-use super::{LOCK_WAIT_TIMEOUT, MysqlStore, TRANSACTION_GONE, error_number, failure};
+use super::{LOCK_WAIT_TIMEOUT, MysqlStore, TRANSACTION_GONE, error_number, failure, location};
 use crate::batch::Batch;
 use crate::row::millis;
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
@@ -221,6 +221,19 @@ impl Steps<MySqlConnection> for MysqlStore {
 
     fn failure(error: sqlx::Error) -> StoreError {
         failure(error)
+    }
+
+    fn location_through(&self, options: &MySqlConnectOptions) -> String {
+        location(options, &self.shared.unquoted_table)
+    }
+
+    fn contains<'a>(
+        &'a self,
+        connection: &'a mut MySqlConnection,
+        id: RecordId,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        let query = format!("SELECT 1 FROM {} WHERE id = x'{id}'", self.shared.table);
+        Box::pin(async { Ok(!connection.fetch_all(AssertSqlSafe(query)).await.map_err(failure)?.is_empty()) })
     }
 
     fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {

@@ -45,6 +45,7 @@ struct Shared {
     options: PgConnectOptions,
     held: Held<Postgres>,
     location: String,
+    unquoted_table: Table,
     table: String,
     apply: SqlStr,
     write: SqlStr,
@@ -69,9 +70,7 @@ impl PostgresStore {
 
     /// Opens this table with these options.
     pub async fn connect(options: PgConnectOptions, table: Table) -> Result<Self, StoreError> {
-        let (host, port, database) = (options.get_host(), options.get_port(), options.get_database());
-        let host = options.get_socket().map_or(host.into(), |socket| socket.display().to_string());
-        let location = format!("postgres://{host}:{port}/{}{}", database.unwrap_or_default(), table.query());
+        let location = location(&options, &table);
         let held = Held::<Postgres>::new(options.clone(), None, failure);
         target::open(&location, async {
             let mut loan = held.take().await?;
@@ -88,6 +87,7 @@ impl PostgresStore {
             write: statement(format!("SELECT {}", call("_write", 9))),
             completion: statement(transaction::completion(&table)),
             table: table.quoted('"', ""),
+            unquoted_table: table,
             forecast: Forecast::default(),
             options,
             held,
@@ -140,6 +140,12 @@ impl PostgresStore {
         }
         Ok(())
     }
+}
+
+fn location(options: &PgConnectOptions, table: &Table) -> String {
+    let (host, port, database) = (options.get_host(), options.get_port(), options.get_database());
+    let host = options.get_socket().map_or(host.into(), |socket| socket.display().to_string());
+    format!("postgres://{host}:{port}/{}{}", database.unwrap_or_default(), table.query())
 }
 
 fn failure(error: sqlx::Error) -> StoreError {

@@ -2,13 +2,13 @@
 
 use futures_util::FutureExt;
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, Store, StoreError, Write};
-use sqlx::postgres::PgTransactionManager;
+use sqlx::postgres::{PgConnectOptions, PgTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres};
 use sqlx_core::transaction::{TransactionManager, commit_ansi_transaction_sql};
 
 use super::call::{self, Mode, ROUNDS, SHORT_WAIT};
 use super::lone::bind_record;
-use super::{NOW, PostgresStore, failure};
+use super::{NOW, PostgresStore, failure, location};
 use crate::Table;
 use crate::batch::Batch;
 use crate::row::COLUMNS;
@@ -65,6 +65,19 @@ impl Steps<PgConnection> for PostgresStore {
 
     fn failure(error: sqlx::Error) -> StoreError {
         failure(error)
+    }
+
+    fn location_through(&self, options: &PgConnectOptions) -> String {
+        location(options, &self.shared.unquoted_table)
+    }
+
+    fn contains<'a>(
+        &'a self,
+        connection: &'a mut PgConnection,
+        id: RecordId,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        let query = format!("SELECT 1 FROM {} WHERE id = decode('{id}', 'hex')", self.shared.table);
+        Box::pin(async { Ok(!connection.fetch_all(AssertSqlSafe(query)).await.map_err(failure)?.is_empty()) })
     }
 
     fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {

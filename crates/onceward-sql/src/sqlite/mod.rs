@@ -73,7 +73,7 @@ impl SqliteStore {
     pub async fn connect(options: SqliteConnectOptions, table: Table) -> Result<Self, StoreError> {
         check_is_file(&options)?;
         let path = std::path::absolute(options.get_filename()).map_err(StoreError::setup)?;
-        let location = format!("sqlite://{}{}", path.display(), table.query());
+        let location = location(&path, &table);
         let options = options.filename(&path);
         let shown = location.clone();
         let opening = tokio::task::spawn_blocking(move || {
@@ -156,6 +156,11 @@ impl SqliteStore {
         });
         writing.await
     }
+}
+
+fn location(path: &Path, table: &Table) -> String {
+    let absolute = std::path::absolute(path);
+    format!("sqlite://{}{}", absolute.as_deref().unwrap_or(path).display(), table.query())
 }
 
 fn check_is_file(options: &SqliteConnectOptions) -> Result<(), StoreError> {

@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
-use sqlx::sqlite::SqliteTransactionManager;
+use sqlx::sqlite::{SqliteConnectOptions, SqliteTransactionManager};
 use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, QueryBuilder, Row as _, Sqlite, SqliteConnection};
-use sqlx_core::transaction::TransactionManager;
+use sqlx_core::transaction::{TransactionManager, rollback_ansi_transaction_sql};
 
-use super::SqliteStore;
 use super::file::BUSY_TIMEOUT;
-use super::lock;
+use super::{SqliteStore, location, lock};
 use crate::batch::Batch;
 use crate::row::{self, COLUMNS, Row};
-use crate::transaction::{Dialect, Hold, Isolation, Steps};
+use crate::transaction::{Dialect, Hold, Isolation, Steps, begin_script};
 
 /// Rows in one statement, which may have 32,766 parameters.
 const CHUNK: usize = 1_000;
+/// What a statement gets that names a missing table.
+const SQLITE_ERROR: &str = "1";
 const SQLITE_BUSY: i32 = 5;
 const SQLITE_IOERR: i32 = 10;
 
@@ -75,6 +76,7 @@ impl SqliteStore {
 }
 
 impl Steps<SqliteConnection> for SqliteStore {
+    const PINS_COUNT: bool = true;
     // A leased batch can be waiting for the write lock.
     const READS_FIRST: bool = true;
     // SQLite's `COMMIT` fails by itself once the transaction is gone.
@@ -92,6 +94,27 @@ impl Steps<SqliteConnection> for SqliteStore {
         StoreError::new(kind, format!("SQLite: {error}"))
     }
 
+    fn location_through(&self, options: &SqliteConnectOptions) -> String {
+        location(options.get_filename(), &self.shared.table)
+    }
+
+    fn contains<'a>(
+        &'a self,
+        connection: &'a mut SqliteConnection,
+        id: RecordId,
+    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+        let query = format!("SELECT 1 FROM {} WHERE id = x'{id}'", self.shared.table.quoted('"', ""));
+        Box::pin(async {
+            match connection.fetch_all(AssertSqlSafe(query)).await {
+                Ok(rows) => Ok(!rows.is_empty()),
+                Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(SQLITE_ERROR) => {
+                    Err(StoreError::setup(format!("SQLite: {}", error.message())))
+                }
+                Err(error) => Err(Self::failure(error)),
+            }
+        })
+    }
+
     fn begin_statement(_: Option<Isolation>, eager: bool) -> String {
         if eager { "BEGIN IMMEDIATE" } else { "BEGIN" }.into()
     }
@@ -100,13 +123,25 @@ impl Steps<SqliteConnection> for SqliteStore {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
     }
 
+    fn send(connection: &mut SqliteConnection, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
+        // The connection's thread gives a script up as soon as nobody waits for it.
+        Self::execute(connection, script)
+    }
+
     fn settle(connection: &mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(connection.ping())
     }
 
-    fn settle_now(connection: &mut SqliteConnection) {
-        // The connection's own thread answers, so this waits only for a statement that is running.
+    fn prepare_unwind(connection: &mut SqliteConnection, depth: usize) {
+        // The connection's own thread answers, so this waits only for a running statement and for the rollback.
         _ = pollster::block_on(connection.ping());
+        let count = SqliteTransactionManager::get_transaction_depth(connection);
+        if count > depth {
+            // This unpins the count. If the transaction is gone, the rollback fails before a savepoint begins another.
+            let script =
+                format!("{}; {}", rollback_ansi_transaction_sql(depth).as_str(), begin_script(depth..count));
+            _ = pollster::block_on(Self::execute(connection, script));
+        }
     }
 
     fn keep(connection: &mut SqliteConnection, _: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>> {

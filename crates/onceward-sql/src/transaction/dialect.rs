@@ -1,6 +1,8 @@
 //! What a dialect adds to the transactional mode.
 #![allow(unreachable_pub, reason = "`Steps` is public only so that it can seal `Dialect`")]
 
+use std::task::{Context, Poll, Waker};
+
 use onceward::store::{BoxFuture, RecordId, Rivals, Store, StoreError, Write};
 use sqlx::Database;
 
@@ -17,9 +19,13 @@ pub(crate) type Connection<S> = <<S as Dialect>::Db as Database>::Connection;
 
 type Step<'a, T = ()> = BoxFuture<'a, Result<T, StoreError>>;
 
-pub trait Steps<C> {
+pub trait Steps<C: sqlx::Connection>: 'static {
     /// Whether a unit's savepoint is made twice under one name, for the sake of [`keep`](Self::keep).
     const DOUBLES_SAVEPOINT: bool = false;
+
+    /// Whether sqlx keeps its count when a rollback fails. A guard's lowest level is then released at once, so that no
+    /// number of lost `begin`s takes the count past it.
+    const PINS_COUNT: bool = false;
 
     /// Whether [`screen`](Self::screen) answers replays more cheaply than a leased batch would.
     const READS_FIRST: bool = false;
@@ -32,18 +38,36 @@ pub trait Steps<C> {
 
     fn failure(error: sqlx::Error) -> StoreError;
 
+    /// The location that the store would have if it were opened with these options.
+    fn location_through(&self, options: &C::Options) -> String;
+
+    /// Whether this connection sees the record. A missing table is an error of the kind `Setup`.
+    fn contains<'a>(&'a self, connection: &'a mut C, id: RecordId) -> Step<'a, bool>;
+
     /// Begins a transaction. With `eager`, it takes any lock that all writers need.
     fn begin_statement(isolation: Option<Isolation>, eager: bool) -> String;
 
     fn execute(connection: &mut C, script: String) -> BoxFuture<'_, sqlx::Result<()>>;
 
-    /// Waits until sqlx's count of savepoints takes in the rollbacks that were queued.
-    fn settle(_: &mut C) -> BoxFuture<'_, sqlx::Result<()>> {
-        Box::pin(async { Ok(()) })
+    /// Sends a script, and leaves its reply to the connection's next use if the driver can.
+    fn send(connection: &mut C, script: String) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(async {
+            Self::settle(connection).await?;
+            // On an idle connection, one poll sends it.
+            match Self::execute(connection, script).as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => Ok(()),
+            }
+        })
     }
 
-    /// The same, for a `Drop`.
-    fn settle_now(_: &mut C) {}
+    /// Waits for the statements that were queued or abandoned, up to the first that fails.
+    fn settle(connection: &mut C) -> BoxFuture<'_, sqlx::Result<()>> {
+        Box::pin(connection.flush())
+    }
+
+    /// Makes sqlx's count exact, and lets rollbacks take it below `depth`. A `Drop` calls it, so it can't await.
+    fn prepare_unwind(_: &mut C, _depth: usize) {}
 
     /// Makes the writes of the savepoint that sqlx counts as `depth` part of the transaction around it.
     ///

@@ -3,11 +3,15 @@
 mod dialect;
 mod hold;
 mod link;
+mod location;
+mod savepoints;
 mod unit;
+mod verify;
 
 use std::fmt;
+use std::sync::Arc;
 
-use onceward::store::{Database, StoreError};
+use onceward::store::{Database, Store, StoreError};
 use sqlx::Pool;
 
 pub use self::dialect::Dialect;
@@ -15,7 +19,10 @@ pub(crate) use self::dialect::{Connection, Steps};
 pub(crate) use self::hold::Hold;
 #[cfg(any(feature = "sqlite", feature = "mysql"))]
 pub(crate) use self::hold::Holders;
+#[cfg(feature = "sqlite")]
+pub(crate) use self::savepoints::begin_script;
 pub use self::unit::SqlTransaction;
+use self::verify::Verifier;
 
 /// The isolation level of the transactions that the engine begins. SQLite's are always serializable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,11 +59,17 @@ pub struct SqlDatabase<S: Dialect> {
     store: S,
     pool: Pool<S::Db>,
     isolation: Option<Isolation>,
+    verifier: Arc<Verifier>,
 }
 
 impl<S: Dialect> Clone for SqlDatabase<S> {
     fn clone(&self) -> Self {
-        Self { store: self.store.clone(), pool: self.pool.clone(), isolation: self.isolation }
+        Self {
+            store: self.store.clone(),
+            pool: self.pool.clone(),
+            isolation: self.isolation,
+            verifier: self.verifier.clone(),
+        }
     }
 }
 
@@ -68,7 +81,7 @@ impl<S: Dialect> fmt::Debug for SqlDatabase<S> {
 
 impl<S: Dialect> SqlDatabase<S> {
     pub(crate) fn new(store: S, pool: Pool<S::Db>) -> Self {
-        Self { store, pool, isolation: None }
+        Self { verifier: Arc::new(Verifier::new(&store, &pool)), store, pool, isolation: None }
     }
 
     /// Begins transactions at this level, and not at the database's default.
@@ -86,6 +99,10 @@ impl<S: Dialect> Database for SqlDatabase<S> {
     type Transaction = SqlTransaction<'static, S, false>;
 
     const READS_FIRST: bool = S::READS_FIRST;
+
+    async fn verify(&self, store: &dyn Store) -> Result<(), StoreError> {
+        self.verifier.verify(store, &self.store, &self.pool).await
+    }
 
     async fn begin(&self) -> Result<Self::Transaction, StoreError> {
         Ok(SqlTransaction::owned(self.store.clone(), self.pool.clone(), self.isolation))

@@ -2,12 +2,13 @@
 //!
 //! It drives sqlx's transaction manager itself. A nested `sqlx::Transaction` that is dropped while it begins rolls
 //! back the one around it, whose later statements then commit one by one. The manager still has to know of the unit,
-//! or an operation's own `begin` and `commit` would end it. An operation's `begin` that is dropped rolls the unit
-//! back in the same way, so sqlx's count is checked whenever the operation has had the connection.
+//! or an operation's own `begin` and `commit` would end it. An operation's `begin` that is dropped rolls a level
+//! back in the same way, so the operation runs under a [guard](super::savepoints), and sqlx's count is checked
+//! whenever it has had the connection.
 
 use std::fmt;
 
-use onceward::store::{Action, Op, Reply, Rivals, Savepoint, StoreError, StoreErrorKind, Transaction};
+use onceward::store::{Action, Op, Reply, Rivals, Savepoint, Store, StoreError, StoreErrorKind, Transaction};
 use sqlx::{AssertSqlSafe, Pool, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::{
     TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql,
@@ -15,10 +16,10 @@ use sqlx_core::transaction::{
 };
 
 use super::link::Link;
+use super::savepoints::{self, Manager, SPARE_LEVELS, Writes, lost};
+use super::verify::compare_locations;
 use super::{Connection, Dialect, Hold, Isolation};
 use crate::batch::Batch;
-
-type Manager<S> = <<S as Dialect>::Db as sqlx::Database>::TransactionManager;
 
 /// The unit of work in which an operation and its record are written together. It is a savepoint in your transaction
 /// if it is `JOINED`, and otherwise a transaction of the engine's.
@@ -32,6 +33,8 @@ pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     depth: Option<usize>,
     /// Whether the operation has had the connection since that count was last found right.
     lent: bool,
+    /// Whether it has a guard above that count, or a part of one.
+    guarded: bool,
     /// Whether its savepoint is there twice.
     doubled: bool,
     health: Health,
@@ -65,6 +68,7 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
             link,
             depth: None,
             lent: false,
+            guarded: false,
             doubled: false,
             health: Health::Sound,
             hold: Hold::default(),
@@ -120,20 +124,23 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         Ok(())
     }
 
-    /// Has sqlx begin a transaction or make a savepoint, and gives its new count.
     async fn open(&mut self, statement: Option<SqlStr>) -> Result<usize, StoreError> {
-        let connection = self.link.connection();
-        Manager::<S>::begin(connection, statement).await.map_err(|error| match error {
-            sqlx::Error::BeginFailed => lost(),
-            error => S::failure(error),
-        })?;
-        Ok(*self.depth.insert(Manager::<S>::get_transaction_depth(connection)))
+        let depth = savepoints::begin::<S>(self.link.connection(), statement).await?;
+        Ok(*self.depth.insert(depth))
     }
 
     async fn claim(&mut self, ops: &[Op], rivals: Rivals) -> Result<Vec<Reply>, StoreError> {
         if !ops.iter().all(|op| matches!(op.action, Action::Claim(_) | Action::TakeOver(..))) {
             return Err(StoreError::not_applied("a transaction applies only claims and takeovers"));
         }
+        if self.lent {
+            return Err(StoreError::not_applied(
+                "a transaction applies claims only before its operation runs",
+            ));
+        }
+        // The guard has to come after every claim.
+        let was_guarded = self.guarded;
+        self.remove_guard(Writes::Keep).await?;
         let mut batch = Batch::new(ops);
         let begins = self.depth.is_none() && !JOINED;
         self.store.screen(&mut batch, rivals, &mut self.hold, begins).await?;
@@ -143,31 +150,69 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         if !batch.is_answered() {
             self.store.claim(self.link.connection(), &mut batch, rivals, &mut self.hold).await?;
         }
-        Ok(batch.finish())
-    }
-
-    /// sqlx's count of open transactions and savepoints.
-    async fn count(&mut self) -> Result<usize, StoreError> {
-        if self.lent {
-            S::settle(self.link.connection()).await.map_err(S::failure)?;
-        }
-        Ok(Manager::<S>::get_transaction_depth(self.link.connection()))
-    }
-
-    /// Undoes the unit and fails, unless the operation has left sqlx's count as it found it.
-    async fn check_count(&mut self) -> Result<(), StoreError> {
+        let replies = batch.finish();
         if let Some(depth) = self.depth
-            && self.count().await? != depth
+            && (was_guarded || ops.is_empty() || replies.contains(&Reply::Applied))
         {
-            if JOINED {
-                self.undo_savepoint(depth).await?;
-            }
+            self.guarded = true;
+            savepoints::add_guard::<S>(self.link.connection(), depth).await?;
+        }
+        Ok(replies)
+    }
+
+    /// Brings sqlx's count back to the unit's own, if it has a guard.
+    async fn remove_guard(&mut self, writes: Writes) -> Result<(), StoreError> {
+        let Some(depth) = self.depth.filter(|_| self.guarded) else { return Ok(()) };
+        let count = self.count().await?;
+        savepoints::remove_guard::<S>(self.link.connection(), depth, count, writes).await?;
+        (self.guarded, self.lent) = (false, false);
+        savepoints::settle::<S>(self.link.connection()).await.map(drop)
+    }
+
+    /// sqlx's count of open transactions and savepoints. It is an error if the unit is no longer among them.
+    async fn count(&mut self) -> Result<usize, StoreError> {
+        let connection = self.link.connection();
+        let count = if self.lent {
+            savepoints::settle::<S>(connection).await?
+        } else {
+            Manager::<S>::get_transaction_depth(connection)
+        };
+        if self.depth.is_some_and(|depth| count < depth) {
+            tracing::error!(
+                "a transaction was rolled back under its operation, whose later writes may stand with no record: \
+                 return the error of a statement or of a nested `begin` that fails"
+            );
+            return Err(lost());
+        }
+        Ok(count)
+    }
+
+    /// What that count is while no nested transaction is open or lost.
+    fn expected_count(&self) -> Option<usize> {
+        self.depth.map(|depth| depth + if self.guarded { SPARE_LEVELS } else { 0 })
+    }
+
+    /// Fails unless the operation has left sqlx's count as it found it.
+    async fn check_count(&mut self) -> Result<(), StoreError> {
+        if let Some(expected) = self.expected_count()
+            && self.count().await? != expected
+        {
             return Err(StoreError::not_applied(
                 "a nested transaction of the operation failed to begin or was left open, so all is rolled back",
             ));
         }
         self.lent = false;
         Ok(())
+    }
+
+    async fn discard(&mut self) -> Result<(), StoreError> {
+        match (self.lent, self.guarded) {
+            (false, _) => Ok(()),
+            (true, true) => self.remove_guard(Writes::Discard).await,
+            (true, false) => {
+                Err(StoreError::not_applied("only the writes that follow a claim can be discarded"))
+            }
+        }
     }
 
     /// Writes the completion. Either way it proves that the transaction has not been aborted.
@@ -188,56 +233,120 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     /// Completes and commits in one round trip, if the server can.
     async fn commit_at_once(&mut self, completion: Option<&Op>) -> Option<Result<(), StoreError>> {
         let Some(Op { id, action: Action::Update(write) }) = completion else { return None };
-        self.depth.filter(|_| !JOINED)?;
+        self.depth?;
         let committed = self.store.complete_and_commit(self.link.connection(), *id, write)?.await;
-        Some(committed.map(|()| self.discount()))
+        if committed.is_ok() {
+            self.clear_count().await;
+        }
+        Some(committed)
+    }
+
+    async fn commit_transaction(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
+        self.enter()?;
+        let counted = self.check_count().await;
+        self.leave(counted)?;
+        self.enter()?;
+        if let Some(committed) = self.commit_at_once(completion).await {
+            self.health = Health::Sound;
+            return committed;
+        }
+        let completed = self.complete(completion).await;
+        self.leave(completed)?;
+        if self.depth.is_none() {
+            return Ok(());
+        }
+        self.enter()?;
+        let committed = self.end(true).await;
+        if committed.as_ref().is_err_and(|error| error.kind() != StoreErrorKind::Uncertain) {
+            // The guard may have gone with the transaction, and a lost conflict should not cost a connection.
+            self.undo_transaction(false).await;
+        }
+        self.health = Health::Sound;
+        committed
+    }
+
+    async fn commit_savepoint(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
+        let lent = self.lent;
+        self.check_count().await?;
+        self.remove_guard(Writes::Keep).await?;
+        self.complete(completion).await?;
+        let Some(depth) = self.depth else { return Ok(()) };
+        let kept = S::keep(self.link.connection(), depth, lent).await;
+        let count = Manager::<S>::get_transaction_depth(self.link.connection());
+        self.depth = self.depth.filter(|_| count >= depth);
+        kept.map_err(S::failure)
+    }
+
+    /// Ends a call after which a savepoint can only commit. A failure undoes it here, because a `Drop` would leave the
+    /// errors of its rollbacks to the caller's next statement.
+    async fn leave_or_undo(&mut self, mut outcome: Result<(), StoreError>) -> Result<(), StoreError> {
+        if let Some(depth) = self.depth.filter(|_| JOINED && outcome.is_err())
+            && let Err(error) = self.undo_savepoint(depth).await
+            && error.kind() == StoreErrorKind::Restart
+        {
+            outcome = Err(error);
+        }
+        self.leave(outcome)
     }
 
     /// Rolls back to the unit's savepoint, and no further.
     async fn undo_savepoint(&mut self, depth: usize) -> Result<(), StoreError> {
-        let count = self.count().await?;
-        self.depth = None;
+        let count = savepoints::settle::<S>(self.link.connection()).await?;
+        self.mark_ended();
         // sqlx would leave it in place, and PostgreSQL keeps a lock for each savepoint that is open.
         let release = format!("{};", commit_ansi_transaction_sql(depth).as_str());
         let release = release.repeat(1 + usize::from(self.doubled));
+        let connection = self.link.connection();
         if count >= depth {
-            (depth..=count).for_each(|_| Manager::<S>::start_rollback(self.link.connection()));
-            if depth == 1 { Ok(()) } else { self.execute(release).await }
-        } else if count + 1 == depth && count > 0 {
-            // sqlx has rolled back to it already, but the operation may have written since.
-            self.execute(format!("{}; {release}", rollback_ansi_transaction_sql(depth).as_str())).await
-        } else {
-            Err(lost())
+            savepoints::unwind::<S>(connection, depth);
+            if depth == 1 {
+                return Ok(());
+            }
+            savepoints::settle::<S>(connection).await?;
+            return savepoints::roll_back::<S>(connection, release).await;
         }
+        if count + 1 == depth && count > 0 {
+            // sqlx has rolled back to it already, but the operation may have written since. It may also have made
+            // another savepoint of this name, so the caller's transaction can't be trusted even then.
+            let script = format!("{}; {release}", rollback_ansi_transaction_sql(depth).as_str());
+            savepoints::roll_back::<S>(connection, script).await?;
+        }
+        Err(lost())
     }
 
     /// Ends a transaction of the engine's. If in doubt it closes the connection, which also rolls back.
     async fn undo_transaction(&mut self, cancelled: bool) {
-        let ended = !cancelled
-            && self.depth.is_some()
-            && self.check_count().await.is_ok()
-            && self.end(false).await.is_ok();
-        self.depth = None;
+        let ended =
+            !cancelled && self.depth.is_some() && self.count().await.is_ok() && self.end(false).await.is_ok();
+        self.mark_ended();
         self.link.release(ended);
     }
 
     async fn end(&mut self, commits: bool) -> Result<(), StoreError> {
-        match S::RESTORE {
-            Some(restore) => {
-                self.execute(format!("{}; {restore}", if commits { "COMMIT" } else { "ROLLBACK" })).await?;
-                self.discount();
-            }
-            None if commits => Manager::<S>::commit(self.link.connection()).await.map_err(S::failure)?,
-            None => Manager::<S>::rollback(self.link.connection()).await.map_err(S::failure)?,
+        let connection = self.link.connection();
+        if S::RESTORE.is_some() || Manager::<S>::get_transaction_depth(connection) > 1 {
+            let verb = if commits { "COMMIT" } else { "ROLLBACK" };
+            self.execute(S::RESTORE.map_or(verb.into(), |restore| format!("{verb}; {restore}"))).await?;
+            self.clear_count().await;
+        } else if commits {
+            Manager::<S>::commit(connection).await.map_err(S::failure)?;
+        } else {
+            Manager::<S>::rollback(connection).await.map_err(S::failure)?;
         }
-        self.depth = None;
+        self.mark_ended();
         Ok(())
     }
 
-    /// Tells sqlx that the engine's transaction has ended. The pool sends the rollback, after the caller has its answer.
-    fn discount(&mut self) {
-        Manager::<S>::start_rollback(self.link.connection());
-        self.depth = None;
+    /// Tells sqlx that the engine's transaction has ended, or else closes the connection.
+    async fn clear_count(&mut self) {
+        if savepoints::clear_count::<S>(self.link.connection()).await.is_err() {
+            self.link.release(false);
+        }
+        self.mark_ended();
+    }
+
+    fn mark_ended(&mut self) {
+        (self.depth, self.guarded, self.lent) = (None, false, false);
     }
 
     async fn execute(&mut self, script: String) -> Result<(), StoreError> {
@@ -245,14 +354,14 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     }
 }
 
-fn lost() -> StoreError {
-    StoreError::new(StoreErrorKind::Restart, "the database has rolled this transaction back: run it again")
-}
-
 impl<S: Dialect> Savepoint for SqlTransaction<'_, S> {}
 
 impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINED> {
     type Connection = Connection<S>;
+
+    fn verify(&self, store: &dyn Store) -> Result<(), StoreError> {
+        compare_locations(store, &self.store)
+    }
 
     fn connection(&mut self) -> &mut Self::Connection {
         self.lent = true;
@@ -265,29 +374,19 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
         self.leave(outcome)
     }
 
+    async fn discard_writes(&mut self) -> Result<(), StoreError> {
+        self.enter()?;
+        let discarded = self.discard().await;
+        self.leave_or_undo(discarded).await
+    }
+
     async fn commit(mut self, completion: Option<&Op>) -> Result<(), StoreError> {
-        let lent = self.lent;
-        self.enter()?;
-        let counted = self.check_count().await;
-        self.leave(counted)?;
-        self.enter()?;
-        if let Some(committed) = self.commit_at_once(completion).await {
-            self.health = Health::Sound;
-            return committed;
-        }
-        let completed = self.complete(completion).await;
-        self.leave(completed)?;
-        let Some(depth) = self.depth else { return Ok(()) };
-        self.enter()?;
         if !JOINED {
-            let committed = self.end(true).await;
-            self.health = Health::Sound;
-            return committed;
+            return self.commit_transaction(completion).await;
         }
-        let kept = S::keep(self.link.connection(), depth, lent).await;
-        let count = Manager::<S>::get_transaction_depth(self.link.connection());
-        self.depth = self.depth.filter(|_| count >= depth);
-        self.leave(kept.map_err(S::failure))
+        self.enter()?;
+        let committed = self.commit_savepoint(completion).await;
+        self.leave_or_undo(committed).await
     }
 
     async fn reset(&mut self) -> Result<(), StoreError> {
@@ -309,15 +408,19 @@ impl<S: Dialect, const JOINED: bool> Drop for SqlTransaction<'_, S, JOINED> {
             // After a failure, the server may have begun a transaction that sqlx knows nothing of.
             return self.link.release(self.health == Health::Sound);
         };
+        let expected = self.expected_count();
         let connection = self.link.connection();
-        if JOINED && self.lent {
-            S::settle_now(connection);
+        if !JOINED {
             let count = Manager::<S>::get_transaction_depth(connection);
-            (depth..=count).for_each(|_| Manager::<S>::start_rollback(connection));
+            savepoints::queue_rollbacks::<S>(connection, count);
+            // No rollback gets past a pinned count, and none puts the session's settings back.
+            let is_clean = !(self.guarded && S::PINS_COUNT) && S::RESTORE.is_none();
+            self.link.release(is_clean && Some(count) == expected && self.health != Health::Calling);
+        } else if self.lent || self.guarded {
+            savepoints::unwind::<S>(connection, depth);
         } else {
-            let in_step = Manager::<S>::get_transaction_depth(connection) == depth;
-            Manager::<S>::start_rollback(connection);
-            self.link.release(in_step && self.health != Health::Calling && S::RESTORE.is_none());
+            // On SQLite, sqlx expects this rollback even after a cancelled release that has lowered its count.
+            savepoints::queue_rollbacks::<S>(connection, 1);
         }
     }
 }

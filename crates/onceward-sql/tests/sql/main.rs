@@ -1,6 +1,7 @@
 //! The stores and the transactional mode, on real databases.
 
 mod cancellation;
+mod discarding;
 mod fixture;
 mod mysql;
 mod nesting;
@@ -11,6 +12,7 @@ mod rivals;
 mod servers;
 mod sqlite;
 mod transactions;
+mod verification;
 
 /// One test for each of these generic functions.
 macro_rules! tests {
@@ -62,6 +64,23 @@ macro_rules! everywhere {
                 a_dropped_nested_begin_spares_the_callers_writes,
                 a_unit_whose_nesting_is_off_does_not_commit,
                 a_handler_that_loses_the_callers_transaction_is_a_restart,
+                writes_after_lost_begins_never_commit_by_themselves,
+                a_begin_that_is_retried_after_a_failed_statement_stays_nested,
+            ],
+            discarding: [
+                a_discard_records_the_result_without_the_writes,
+                a_discard_keeps_every_claim_locked,
+                a_discard_in_a_lost_transaction_is_a_restart,
+                a_unit_inside_a_unit_discards_only_its_own_writes,
+                a_dropped_discard_never_leaves_the_writes,
+                no_claim_follows_the_operations_writes,
+            ],
+            verification: [
+                an_engine_on_another_store_is_refused,
+                a_pool_on_another_database_is_refused,
+                a_wrapped_store_is_accepted_without_a_probe,
+                two_spellings_of_one_database_are_accepted,
+                a_store_that_is_down_is_no_mismatch,
             ],
             records: [a_malformed_row_troubles_only_its_key],
             cancellation: [
@@ -78,6 +97,7 @@ macro_rules! everywhere {
 macro_rules! on_servers {
     ($store:ty, $attribute:meta) => {
         crate::tests!($store, $attribute,
+            nesting: [a_third_lost_begin_is_a_restart],
             servers: [
                 an_open_transaction_stalls_no_other_key,
                 an_open_poll_is_locked_to_others,
@@ -85,6 +105,8 @@ macro_rules! on_servers {
                 a_surprise_among_updates_changes_only_its_own_reply,
                 a_lone_write_does_not_wait_for_an_open_transaction,
                 a_replay_gives_its_connection_back,
+                a_unit_that_ran_gives_its_connection_back,
+                a_pool_that_is_down_is_no_mismatch,
                 a_lost_reply_is_uncertain,
                 an_unconfirmed_commit_is_uncertain,
                 the_store_resumes_after_an_outage,

@@ -102,6 +102,33 @@ async fn a_deadlock_in_the_operation_is_a_restart_and_not_a_commit() {
 
 #[tokio::test]
 #[ignore = "needs MySQL or MariaDB"]
+async fn a_discard_after_a_deadlock_is_a_restart() {
+    async fn deadlocks(fixture: &My, mut unit: impl Transaction<Connection = sqlx::MySqlConnection>) {
+        let (op, touch) = (claim(), |n: usize| format!("UPDATE pair SET v = v + 1 WHERE n = {n}"));
+        assert_eq!(try_one(&mut unit, &op, Rivals::Report).await.unwrap(), Reply::Applied);
+        work::<MysqlStore>(unit.connection(), 1).await;
+        MysqlStore::sql(unit.connection(), touch(0)).await.unwrap();
+        // InnoDB sacrifices the transaction that has written less.
+        let mut rival = fixture.database.pool().begin().await.unwrap();
+        MysqlStore::sql(&mut rival, vec![touch(1); 50].join(";")).await.unwrap();
+        let (ours, theirs) =
+            tokio::join!(MysqlStore::sql(unit.connection(), touch(1)), MysqlStore::sql(&mut rival, touch(0)));
+        assert!(ours.is_err() && theirs.is_ok());
+        rival.rollback().await.unwrap();
+        assert_eq!(unit.discard_writes().await.unwrap_err().kind(), StoreErrorKind::Restart);
+        unit.commit(Some(&completion(&op))).await.unwrap_err();
+        assert_eq!((fixture.read(&op).await, fixture.done(1).await), (Reply::Absent, 0));
+    }
+    let fixture = My::new().await;
+    fixture.sql("CREATE TABLE pair (n INT PRIMARY KEY, v INT); INSERT INTO pair VALUES (0, 0), (1, 0)").await;
+    deadlocks(&fixture, fixture.database.begin().await.unwrap()).await;
+    let mut transaction = fixture.database.pool().begin().await.unwrap();
+    deadlocks(&fixture, fixture.store.join(&mut transaction)).await;
+    transaction.rollback().await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
 async fn a_connection_returns_to_the_pool_as_it_was() {
     let fixture = My::new().await;
     let pool =

@@ -24,7 +24,7 @@ pub(crate) async fn a_newer_schema_is_refused<S: Subject>() {
     assert!(error.to_string().contains("version 99, which is newer"), "{error}");
 }
 
-fn with_option(url: &str, option: &str) -> String {
+pub(crate) fn with_option(url: &str, option: &str) -> String {
     format!("{url}{}{option}", if url.contains('?') { '&' } else { '?' })
 }
 

@@ -121,6 +121,38 @@ pub(crate) async fn a_replay_gives_its_connection_back<S: Subject>() {
     assert_eq!(S::sql(&mut pool.acquire().await.unwrap(), same_session).await.unwrap(), 0);
 }
 
+pub(crate) async fn a_unit_that_ran_gives_its_connection_back<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    let options = (*fixture.database.pool().connect_options()).clone();
+    let pool = sqlx::pool::PoolOptions::new().max_connections(1).connect_lazy_with(options);
+    let temporary = "CREATE TEMPORARY TABLE mine (n BIGINT)".into();
+    S::sql(&mut pool.acquire().await.unwrap(), temporary).await.unwrap();
+    for ending in ["commit", "discard", "rollback"] {
+        let (mut unit, op) = (fixture.store.database(pool.clone()).begin().await.unwrap(), claim());
+        assert_eq!(try_one(&mut unit, &op, Rivals::Report).await.unwrap(), Reply::Applied);
+        work::<S>(unit.connection(), 1).await;
+        if ending == "discard" {
+            unit.discard_writes().await.unwrap();
+        }
+        if ending == "rollback" { unit.rollback().await } else { unit.commit(Some(&completion(&op))).await }
+            .unwrap();
+        let mut connection = pool.acquire().await.unwrap();
+        assert!(!sqlx::Connection::is_in_transaction(&*connection), "{ending}");
+        assert_eq!(S::sql(&mut connection, "SELECT count(*) FROM mine".into()).await.unwrap(), 0, "{ending}");
+    }
+}
+
+pub(crate) async fn a_pool_that_is_down_is_no_mismatch<S: Subject>() {
+    let fixture = Fixture::<S>::new().await;
+    let relay = Relay::to(&fixture.url);
+    let options = sqlx::pool::PoolOptions::new().acquire_timeout(Duration::from_secs(5));
+    let database = fixture.store.database(options.connect_lazy(&relay.url()).unwrap());
+    relay.cut();
+    assert_eq!(database.verify(&fixture.store).await.unwrap_err().kind(), StoreErrorKind::NotApplied);
+    relay.mend();
+    database.verify(&fixture.store).await.unwrap();
+}
+
 pub(crate) async fn a_lost_reply_is_uncertain<S: Subject>() {
     let (fixture, op) = (Fixture::<S>::new().await, mark(new_id()));
     let relay = Relay::to(&fixture.url);
