@@ -22,6 +22,15 @@ groups:
           summary: "Calls in {{ $labels.job }} ended with an unknown outcome, or met one"
           description: Look for timeouts, broken connections and crashes in the application.
 
+      - alert: OncewardSuperseded
+        expr: sum by (job) (increase(onceward_operations_total{outcome="superseded"}[1h])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "An effect in {{ $labels.job }} may have happened twice"
+          description: >-
+            A result came after its key was released or taken over. The log names the key; follow the runbook
+            "A superseded attempt".
+
       - alert: OncewardStoreFailing
         expr: sum by (job) (rate(onceward_store_errors_total[2m])) > 0
         for: 3m

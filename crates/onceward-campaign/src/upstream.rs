@@ -76,7 +76,7 @@ impl Upstream {
         // A failure after an effect would hide that the key ran again.
         if history.effects.is_empty() && random.random_bool(0.05) {
             history.failures += 1;
-            return (StatusCode::INTERNAL_SERVER_ERROR, FAILURE.into(), delay);
+            return (StatusCode::TOO_MANY_REQUESTS, FAILURE.into(), delay);
         }
         let receipt =
             format!("effect {} of key {key}: {:x}", history.effects.len() + 1, random.random::<u64>());

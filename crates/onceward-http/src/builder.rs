@@ -38,6 +38,7 @@ struct Options {
     keys_optional: bool,
     max_buffered: Option<usize>,
     resumable: bool,
+    inner_timeout: bool,
     key: Option<KeyHook>,
     scope: Option<ScopeHook>,
     auth_url: Option<AuthUrlHook>,
@@ -120,6 +121,12 @@ impl LayerBuilder {
     /// [`Operation::resumable`] does.
     pub fn resumable(mut self) -> Self {
         self.options.resumable = true;
+        self
+    }
+
+    /// Leaves `timeout` to the service inside, such as a proxy that restarts it with each byte from its upstream.
+    pub fn inner_timeout(mut self) -> Self {
+        self.options.inner_timeout = true;
         self
     }
 
@@ -208,6 +215,7 @@ impl LayerBuilder {
             (options.key_from(&settings).map_err(fail)?, options.scope_from(&settings).map_err(fail)?);
         let recover = options.recover_hook(&settings).map_err(fail)?;
         let key_required = settings.key_required.unwrap_or(!options.keys_optional);
+        let handler_timeout = (!options.inner_timeout).then_some(settings.timeout);
         let mut operation = Operation::new(&self.engine, OPERATION, settings);
         if let Some(handler) = options.on_conflict.clone() {
             operation = operation.on_conflict(move |conflict| handler(conflict));
@@ -216,7 +224,16 @@ impl LayerBuilder {
             operation = operation.resumable();
         }
         let settles_itself = recover.is_some() || options.resumable;
-        Ok(Route { protocol: Protocol::Http, operation, key, key_required, scope, recover, settles_itself })
+        Ok(Route {
+            protocol: Protocol::Http,
+            operation,
+            key,
+            key_required,
+            scope,
+            recover,
+            settles_itself,
+            handler_timeout,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a layer knows after start-up: its routes, and which requests they guard.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::request::Parts;
 use http::{HeaderName, Uri};
@@ -33,6 +34,8 @@ pub(crate) struct Route {
     pub(crate) recover: Option<RecoverHook>,
     /// Whether a retry can settle an unknown outcome.
     pub(crate) settles_itself: bool,
+    /// `timeout`, unless the service inside enforces it.
+    pub(crate) handler_timeout: Option<Duration>,
 }
 
 #[derive(Clone)]

@@ -6,12 +6,14 @@ use crate::grpc::Protocol;
 
 /// Marks a replay, with the value `true`.
 pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
-/// In a response, `keep`, `release` or `unknown` overrides what its status does to the key. It is not passed on.
+/// In a response, `keep`, `commit`, `release` or `unknown` overrides what its status does to the key. It is not passed on.
 pub const IDEMPOTENCY_OUTCOME: HeaderName = HeaderName::from_static("idempotency-outcome");
 /// In a gRPC status from the layer, the name of its [`Code`](crate::Code).
 pub const IDEMPOTENCY_CODE: HeaderName = HeaderName::from_static("idempotency-code");
 /// In a gRPC status from the layer, `true` if the same call may be sent again, and otherwise `false`.
 pub const IDEMPOTENCY_RETRYABLE: HeaderName = HeaderName::from_static("idempotency-retryable");
+/// In a gRPC status from the layer, the number of the status with which the call left its key unknown.
+pub const IDEMPOTENCY_ORIGINAL_STATUS: HeaderName = HeaderName::from_static("idempotency-original-status");
 
 /// Whether a header of `headers` is about one connection only, so that it is neither stored nor forwarded.
 pub fn is_hop_by_hop(name: &HeaderName, headers: &HeaderMap) -> bool {

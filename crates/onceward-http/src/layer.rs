@@ -1,5 +1,6 @@
 //! The tower layer and its service.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -13,6 +14,7 @@ use onceward::policy::{PolicyError, Settings};
 use onceward::raw::Detached;
 use onceward::store::Database;
 use onceward::{BoxError, Engine};
+use parking_lot::Mutex;
 use tower::{Layer, Service};
 
 use crate::guard::Guard;
@@ -22,7 +24,7 @@ use crate::{LayerBuilder, Problem, RequestBody, ResponseBody, TransactionalLayer
 /// Runs each keyed request once, under a lease, and replays its response to retries.
 ///
 /// Guarded work goes on when the client hangs up, so call [`Engine::drain`] before the process exits. An error from
-/// the service inside, or a panic, makes the key unknown.
+/// the service inside, a panic, or a handler that outlasts `timeout` makes the key unknown.
 #[derive(Clone)]
 pub struct IdempotencyLayer(pub(crate) Arc<Guard>);
 
@@ -90,7 +92,7 @@ where
 {
     type Response = Response<ResponseBody<Out>>;
     type Error = S::Error;
-    type Future = Either<MapOk<S::Future, PassOn<Out>>, Detached<Result<Self::Response, S::Error>>>;
+    type Future = Either<MapOk<S::Future, PassOn<Out>>, Guarded<Result<Self::Response, S::Error>>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(context)
@@ -103,14 +105,33 @@ where
             return Either::Left(response.map_ok(passed_on as PassOn<Out>));
         }
         let (guard, mut inner) = (self.guard.clone(), take_ready(&mut self.inner));
-        Either::Right(Detached::new(async move {
-            let (response, rest) =
-                leased::serve(&guard, head, body, move |request| inner.call(request)).await?;
-            if let Some(rest) = rest {
-                tokio::spawn(rest.run());
-            }
-            Ok(response)
-        }))
+        let answer = Arc::new(Mutex::new(None));
+        let slot = answer.clone();
+        let work = Detached::new(async move {
+            let reply = move |answer| *slot.lock() = Some(answer);
+            leased::serve(&guard, head, body, move |request| inner.call(request), reply).await;
+        });
+        Either::Right(Guarded { work: Some(work), answer })
+    }
+}
+
+/// The future of a guarded request. Work that is left when it is ready or dropped goes on in a task of its own.
+pub struct Guarded<T> {
+    work: Option<Detached<()>>,
+    /// Only the work fills it, so it needs no waker.
+    answer: Arc<Mutex<Option<T>>>,
+}
+
+impl<T> Future for Guarded<T> {
+    type Output = T;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        if let Some(work) = &mut self.work {
+            let _ = Pin::new(work).poll(context);
+        }
+        let Some(answer) = self.answer.lock().take() else { return Poll::Pending };
+        self.work = None;
+        Poll::Ready(answer)
     }
 }
 

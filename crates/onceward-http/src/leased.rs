@@ -1,59 +1,135 @@
 //! One request in the leased mode, for any framework.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::request::Parts;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::Body;
-use onceward::BoxError;
-use onceward::raw::{Ending, Start};
+use onceward::raw::{Ending, Leased, Performed, Run};
+use onceward::{Attempt, BoxError};
+use tokio::time::timeout;
 
-use crate::guard::Guard;
+use crate::guard::{Guard, Route};
 use crate::request::{Intake, take_in};
-use crate::response::{Stream, passed_on, record};
+use crate::response::{Recorded, Tail, passed_on, record};
 use crate::{Code, Problem, RequestBody, ResponseBody};
 
-/// Answers a request that [`Guard::may_guard`] chose. The caller must see the future to its end, also if the client
-/// leaves, and then run the [`Stream`], if there is one, on a task of its own.
+/// How long a handler that has timed out may still give its result. After that it is dropped.
+const LATE_RESULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(crate) type Answer<Out, E> = Result<Response<ResponseBody<Out>>, E>;
+
+/// What the client has yet to get once the key's ending is recorded.
+enum Rest<Out, E> {
+    Whole(Answer<Out, E>),
+    Tail(Box<Tail>),
+}
+
+/// Answers a request that [`Guard::may_guard`] chose, by calling `reply` once. After a timeout and for a stream, that
+/// happens while the work goes on. The caller must see the future to its end, also if the client leaves.
 pub(crate) async fn serve<In, Out, E, Fut>(
     guard: &Guard,
     head: Parts,
     body: In,
     handler: impl FnOnce(Request<RequestBody<In>>) -> Fut,
-) -> Result<(Response<ResponseBody<Out>>, Option<Box<Stream<Out>>>), E>
-where
+    reply: impl FnOnce(Answer<Out, E>),
+) where
     In: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     Fut: Future<Output = Result<Response<Out>, E>>,
 {
     let route = guard.route_of(&head);
-    let own = |response: Response<Bytes>| Ok((response.map(ResponseBody::whole), None));
     let keyed = match take_in(guard, route, head, body).await {
         Intake::Keyed(keyed) => keyed,
-        Intake::Keyless(request) => return Ok((passed_on(Box::pin(handler(request)).await?), None)),
-        Intake::Refused(response) => return own(response),
+        Intake::Keyless(request) => return reply(Box::pin(handler(request)).await.map(passed_on)),
+        Intake::Refused(response) => return reply(Ok(response.map(ResponseBody::whole))),
     };
-    let start = route.operation.begin(&keyed.request(&keyed.comparison())).await;
-    let lease = match start {
-        Ok(Start::Run(lease)) => lease,
-        Ok(Start::Replay(stored)) => return Ok((keyed.replay(&stored), None)),
-        Err(error) => return own(keyed.refusal(error)),
+    let mut reply = Reply(Some(reply));
+    let running = route.operation.run(Leased, keyed, |keyed, (), attempt| {
+        let (request, charge) = keyed.into_request(&attempt);
+        let handling = async move {
+            let _charge = charge;
+            handler(request).await
+        };
+        perform(guard, route, attempt, handling, &mut reply).map(|(ending, answer)| Performed {
+            ending,
+            unit: Some(()),
+            answer,
+        })
+    });
+    let answer = match running.await {
+        Run::Replayed(keyed, stored) => Ok(keyed.replay(&stored)),
+        Run::Refused(keyed, error) => Ok(keyed.refusal(error).map(ResponseBody::whole)),
+        Run::Ran(Rest::Whole(answer), _) => answer,
+        Run::Ran(Rest::Tail(tail), _) => return Box::pin(tail.send()).await,
     };
-    let (request, _charge) = keyed.into_request(lease.attempt());
-    let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
-    match lease.attempt().perform(work).await {
-        Ok(Ok(response)) => Ok(record(guard, route, lease, response).await),
-        // An error that is no response, such as a middleware's timeout, is not the application's word.
-        Ok(Err(error)) => {
-            lease.end(Ending::Unknown).await;
-            Err(error)
+    reply.send(answer);
+}
+
+/// Runs the handler, and records its response.
+async fn perform<Out, E>(
+    guard: &Guard,
+    route: &Route,
+    attempt: Attempt,
+    handling: impl Future<Output = Result<Response<Out>, E>>,
+    reply: &mut Reply<impl FnOnce(Answer<Out, E>)>,
+) -> (Ending, Rest<Out, E>)
+where
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    let unknown = |cause: &str, status| {
+        let detail =
+            format!("{cause}, and the request may have had its effect; do not repeat it under a new key");
+        Ok(Problem::new(Code::OutcomeUnknown, detail)
+            .with_status(status)
+            .render(route)
+            .map(ResponseBody::whole))
+    };
+    let late = || unknown("the handler gave no answer in time", StatusCode::GATEWAY_TIMEOUT);
+    let mut handling = pin!(AssertUnwindSafe(handling).catch_unwind());
+    let mut handled = match route.handler_timeout {
+        Some(limit) => timeout(limit, &mut handling).await,
+        None => Ok(handling.as_mut().await),
+    };
+    if handled.is_err() {
+        // The handler is still polled meanwhile, since it may hold what the store's write waits for.
+        let giving_up = Box::pin(attempt.end_lease()).map(|()| reply.send(late()));
+        let limit = LATE_RESULT_TIMEOUT.max(route.settings().timeout);
+        handled = Box::pin(futures_util::future::join(giving_up, timeout(limit, handling))).await.1;
+    }
+    let answer = match handled {
+        Ok(Ok(Ok(response))) => {
+            return match record(guard, route, response).await {
+                Recorded::Whole(ending, response) => (ending, Rest::Whole(Ok(response))),
+                Recorded::Streaming(response, stream) => {
+                    reply.send(Ok(response));
+                    let (ending, tail) = Box::pin(stream.run(attempt)).await;
+                    (ending, Rest::Tail(Box::new(tail)))
+                }
+            };
         }
-        Err(_panic) => {
-            lease.end(Ending::Unknown).await;
-            let detail = "the handler panicked, and the request may have had its effect; do not repeat it under a new key";
-            own(Problem::new(Code::OutcomeUnknown, detail).render(route))
+        // An error that is no response, such as a middleware's timeout, is not the application's word.
+        Ok(Ok(Err(error))) => Err(error),
+        Ok(Err(_panic)) => unknown("the handler panicked", StatusCode::INTERNAL_SERVER_ERROR),
+        Err(_elapsed) => late(),
+    };
+    (Ending::Unknown(None), Rest::Whole(answer))
+}
+
+/// The way to the client, which gets only the first answer.
+struct Reply<F>(Option<F>);
+
+impl<F> Reply<F> {
+    fn send<T>(&mut self, answer: T)
+    where
+        F: FnOnce(T),
+    {
+        if let Some(reply) = self.0.take() {
+            reply(answer);
         }
     }
 }

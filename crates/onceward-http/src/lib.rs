@@ -45,7 +45,7 @@ pub use actix::{ActixIdempotency, ActixLayer};
 pub use builder::LayerBuilder;
 pub use extract::Attempt;
 pub use hooks::{Caller, Recipe, RecoveryRequest};
-pub use layer::{Idempotency, IdempotencyLayer};
+pub use layer::{Guarded, Idempotency, IdempotencyLayer};
 pub use onceward::Verdict;
 pub use onceward::policy::Code;
 pub use problem::Problem;

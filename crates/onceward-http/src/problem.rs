@@ -20,12 +20,21 @@ pub struct Problem {
     status: Option<StatusCode>,
     original_status: Option<u16>,
     retryable: Option<bool>,
+    /// Whether it was made from the refusal of a call, which may be a nested one.
+    is_refusal: bool,
 }
 
 impl Problem {
     /// A problem whose `detail` names the cause and the remedy.
     pub fn new(code: Code, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { code, detail: detail.into(), status: None, original_status: None, retryable: None }
+        Self {
+            code,
+            detail: detail.into(),
+            status: None,
+            original_status: None,
+            retryable: None,
+            is_refusal: false,
+        }
     }
 
     /// Replaces the code's usual status. The `statuses` setting still wins.
@@ -47,6 +56,14 @@ impl Problem {
         let detail = "the request ran, but its response was not stored, being too large or withheld by policy; \
                       look its outcome up, and do not repeat it under a new key";
         Self { original_status, ..Self::new(Code::ResponseNotStored, detail) }
+    }
+
+    fn unknown(cause: &str, original_status: Option<u16>, advice: &str) -> Self {
+        let detail = format!(
+            "a request with this key {cause}, and may have had its effect. Do not repeat it under a new key: look its \
+             outcome up, or retry with this key once it has been settled{advice}"
+        );
+        Self { original_status, ..Self::new(Code::OutcomeUnknown, detail) }
     }
 
     pub(crate) fn too_large(limit: usize) -> Self {
@@ -89,6 +106,7 @@ impl Problem {
     pub(crate) fn verdict(&self) -> Verdict {
         match self.code {
             Code::OutcomeUnknown | Code::ResponseNotStored | Code::RecordUnreadable => Verdict::Unknown,
+            _ if self.is_refusal => Verdict::PassedOn,
             _ => Verdict::Release,
         }
     }
@@ -96,7 +114,17 @@ impl Problem {
     pub(crate) fn render(self, route: &Route) -> Response<Bytes> {
         let mut response = match route.protocol {
             Protocol::Http => self.in_dialect(route),
-            protocol => grpc::status::refusal(protocol, self.code, &self.detail, self.is_retryable(route)),
+            protocol => {
+                // The note of a reply that was not stored is its HTTP status, which is always 200.
+                let original_status = self.original_status.filter(|_| self.code == Code::OutcomeUnknown);
+                grpc::status::refusal(
+                    protocol,
+                    self.code,
+                    &self.detail,
+                    self.is_retryable(route),
+                    original_status,
+                )
+            }
         };
         response.extensions_mut().insert(self);
         response
@@ -176,27 +204,24 @@ struct StripeError<'a> {
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        let code = match &refusal {
-            Refusal::InvalidKey(_) => Code::KeyInvalid,
-            Refusal::InProgress => Code::InProgress,
-            Refusal::RequestMismatch => Code::RequestMismatch,
-            Refusal::CallerMismatch => Code::CallerMismatch,
+        let (code, detail) = match &refusal {
+            Refusal::InvalidKey(_) => (Code::KeyInvalid, refusal.to_string()),
+            Refusal::InProgress => (Code::InProgress, refusal.to_string()),
+            Refusal::RequestMismatch => (Code::RequestMismatch, refusal.to_string()),
+            Refusal::CallerMismatch => (Code::CallerMismatch, refusal.to_string()),
             Refusal::Overloaded(cause) => {
-                return Self::new(
-                    Code::Overloaded,
-                    format!("{cause}; nothing ran, so retry with the same key"),
-                );
+                (Code::Overloaded, format!("{cause}; nothing ran, so retry with the same key"))
             }
             // The store's own words may name hosts and tables, so they go to the log alone.
             Refusal::Store(error) | Refusal::Restart(error) => {
                 tracing::warn!(%error, "a request was refused because the store failed");
                 let detail =
                     "the idempotency store failed, and the request had no effect; retry with the same key";
-                return Self::new(Code::StoreUnavailable, detail);
+                (Code::StoreUnavailable, detail.into())
             }
-            _ => Code::Misconfigured,
+            _ => (Code::Misconfigured, refusal.to_string()),
         };
-        Self::new(code, refusal.to_string())
+        Self { is_refusal: true, ..Self::new(code, detail) }
     }
 }
 
@@ -218,11 +243,16 @@ impl From<Error> for Problem {
                               a retry with the same key finds out";
                 Self::new(Code::OutcomeUnknown, detail).with_retryable(true)
             }
-            Error::MayHaveRun(_) => Self::new(
-                Code::OutcomeUnknown,
-                "a request with this key ended without an outcome, and may have had its effect. Do not repeat it \
-                 under a new key: look its outcome up, or retry with this key once it has been settled",
+            Error::MayHaveRun(Doubt::Undeclared { status }) => Self::unknown(
+                "failed with an undeclared error",
+                status,
+                ". If that error means that nothing happened, the API can say so with `Idempotency-Outcome: release`, \
+                 or set `on_error = \"release\"`",
             ),
+            Error::MayHaveRun(Doubt::UnknownStatus(status)) => {
+                Self::unknown("ended without an outcome", Some(status), "")
+            }
+            Error::MayHaveRun(_) => Self::unknown("ended without an outcome", None, ""),
         }
     }
 }

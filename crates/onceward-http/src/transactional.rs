@@ -3,6 +3,7 @@
 mod tx;
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -12,15 +13,17 @@ use futures_util::future::{BoxFuture, Either};
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
-use onceward::raw::{self, Detached, Ending, Start, TransactionClaim};
+use onceward::raw::{self, Detached, Ending, OnDatabase, Performed, Run};
 use onceward::store::Database;
 use onceward::{BoxError, Doubt, Error};
+use tokio::time::timeout;
 use tower::{Layer, Service};
 
 use self::tx::Slot;
 pub use self::tx::Tx;
 use crate::guard::{Guard, Route};
 use crate::layer::take_ready;
+use crate::leased::Answer;
 use crate::request::{Intake, take_in};
 use crate::response::{Piece, Recording, passed_on};
 use crate::{Code, Problem, RequestBody, ResponseBody};
@@ -28,9 +31,10 @@ use crate::{Code, Problem, RequestBody, ResponseBody};
 /// Runs each request in a transaction that also holds its record, from
 /// [`IdempotencyLayer::transactional`](crate::IdempotencyLayer::transactional).
 ///
-/// The handler takes a [`Tx`]. A response that would be kept is buffered, committed with the handler's writes, and
-/// only then sent. Anything else rolls back. A rollback does not undo a call to an outside service: guard those with
-/// the leased layer.
+/// The handler takes a [`Tx`]. A response that would be kept is buffered, committed, and only then sent. The
+/// handler's writes commit with a success, and roll back with a failure unless its verdict is
+/// [`Commit`](crate::Verdict::Commit). A rollback does not undo a call to an outside service: guard those with the
+/// leased layer.
 #[derive(Clone)]
 pub struct TransactionalLayer<D> {
     pub(crate) guard: Arc<Guard>,
@@ -51,8 +55,6 @@ pub struct Transactional<S, D> {
     layer: TransactionalLayer<D>,
     inner: S,
 }
-
-type Answer<Out, E> = Result<Response<ResponseBody<Out>>, E>;
 
 impl<S, D, In, Out> Service<Request<In>> for Transactional<S, D>
 where
@@ -101,62 +103,85 @@ impl<D: Database> TransactionalLayer<D> {
         } else {
             Intake::Keyless(Request::from_parts(head, RequestBody::streamed(body)))
         };
-        let (mut request, _charge, claim, transaction) = match intake {
+        let (answer, ended) = match intake {
             Intake::Refused(response) => return Ok(response.map(ResponseBody::whole)),
-            Intake::Keyless(request) => (request, None, None, None),
+            Intake::Keyless(request) => {
+                let Performed { ending, unit, answer } = self.perform(route, request, None, handler).await;
+                (answer, end_keyless::<D>(unit, ending).await)
+            }
             Intake::Keyed(keyed) => {
-                let start =
-                    route.operation.begin_on(&self.database, &keyed.request(&keyed.comparison())).await;
-                match start {
-                    Ok(Start::Run((claim, transaction))) => {
-                        let (request, charge) = keyed.into_request(claim.attempt());
-                        (request, Some(charge), Some(claim), Some(transaction))
-                    }
-                    Ok(Start::Replay(stored)) => return Ok(keyed.replay(&stored)),
-                    Err(error) => return Ok(keyed.refusal(error).map(ResponseBody::whole)),
+                let running = route.operation.run(
+                    OnDatabase(&self.database),
+                    keyed,
+                    |keyed, transaction, attempt| async move {
+                        let (request, _charge) = keyed.into_request(&attempt);
+                        self.perform(route, request, Some(transaction), handler).await
+                    },
+                );
+                match running.await {
+                    Run::Replayed(keyed, stored) => return Ok(keyed.replay(&stored)),
+                    Run::Refused(keyed, error) => return Ok(keyed.refusal(error).map(ResponseBody::whole)),
+                    Run::Ran(answer, ended) => (answer, ended.map(drop).map_err(Problem::from)),
                 }
             }
         };
-        let slot = Slot::new(self, transaction);
-        request.extensions_mut().insert(slot.clone());
-        let work = AssertUnwindSafe(async { handler(request).await }).catch_unwind();
-        let work = match &claim {
-            Some(claim) => Either::Left(claim.attempt().perform(work)),
-            None => Either::Right(work),
-        };
-        let unit = Unit { slot, claim };
-        let problem = match work.await {
-            Ok(Ok(response)) if unit.slot.is_unused() => return Ok(passed_on(response)),
-            Ok(Ok(response)) => match self.conclude(route, unit, response).await {
-                Ok(response) => return Ok(response),
-                Err(problem) => problem,
-            },
-            Ok(Err(error)) => {
-                unit.roll_back().await;
-                return Err(error);
-            }
-            Err(_panic) => {
-                unit.roll_back().await;
-                rolled_back("the handler panicked")
-            }
-        };
-        Ok(problem.render(route).map(ResponseBody::whole))
+        ended.map_or_else(|problem| Ok(problem.render(route).map(ResponseBody::whole)), |()| answer)
     }
 
-    async fn conclude<Out>(
+    /// Lends the transaction to the handler, and buffers a response that will be kept.
+    async fn perform<In, Out, E, Fut>(
         &self,
         route: &Route,
-        unit: Unit<D>,
+        mut request: Request<RequestBody<In>>,
+        transaction: Option<D::Transaction>,
+        handler: impl FnOnce(Request<RequestBody<In>>) -> Fut,
+    ) -> Performed<D::Transaction, Answer<Out, E>>
+    where
+        Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+        Fut: Future<Output = Result<Response<Out>, E>>,
+    {
+        let slot = Slot::new(self, transaction);
+        request.extensions_mut().insert(slot.clone());
+        let handled = {
+            let mut handling = pin!(AssertUnwindSafe(async { handler(request).await }).catch_unwind());
+            loop {
+                match timeout(route.settings().timeout, &mut handling).await {
+                    Ok(handled) => break handled.map_err(|_panic| rolled_back("the handler panicked")),
+                    // A request with no transaction holds nothing up.
+                    Err(_) if slot.is_unused() => {}
+                    Err(_) => break Err(rolled_back("the handler gave no answer in time")),
+                }
+            }
+        };
+        let concluded = match handled {
+            Ok(Ok(response)) if slot.is_unused() => Ok((Ending::Release, Ok(passed_on(response)))),
+            Ok(Ok(response)) => {
+                self.buffer(route, response).await.map(|(ending, response)| (ending, Ok(response)))
+            }
+            Ok(Err(error)) => Ok((Ending::Release, Err(error))),
+            Err(problem) => Err(problem),
+        };
+        let (unit, concluded) = match (slot.take(), concluded) {
+            (Err(problem), Ok((Ending::Keep(_) | Ending::KeepFailure(_), _))) => (None, Err(problem)),
+            (unit, concluded) => (unit.ok().flatten(), concluded),
+        };
+        let (ending, answer) = concluded
+            .unwrap_or_else(|problem| (Ending::Release, Ok(problem.render(route).map(ResponseBody::whole))));
+        Performed { ending, unit, answer }
+    }
+
+    async fn buffer<Out>(
+        &self,
+        route: &Route,
         response: Response<Out>,
-    ) -> Answer<Out, Problem>
+    ) -> Result<(Ending, Response<ResponseBody<Out>>), Problem>
     where
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
         let (mut head, mut body) = response.into_parts();
         let mut recording = Recording::start(&self.guard, route, &mut head, &body);
         if !recording.may_be_kept() {
-            unit.roll_back().await;
-            return Ok(passed_on(Response::from_parts(head, body)));
+            return Ok((Ending::Release, passed_on(Response::from_parts(head, body))));
         }
         let buffering = async {
             loop {
@@ -170,47 +195,30 @@ impl<D: Database> TransactionalLayer<D> {
                 tokio::task::coop::consume_budget().await;
             }
         };
-        let buffered = tokio::time::timeout(route.settings().timeout, buffering).await;
-        drop(body);
-        if let Err(problem) = buffered.unwrap_or_else(|_| Err(rolled_back("the response's body did not end")))
-        {
-            unit.roll_back().await;
-            return Err(problem);
-        }
+        let buffered = timeout(route.settings().timeout, buffering).await;
+        buffered.unwrap_or_else(|_| Err(rolled_back("the response's body did not end")))?;
         let (ending, whole, charge) = recording.finish(&route.operation);
-        unit.end(ending).await?;
-        Ok(Response::from_parts(head, whole.charged(charge).into()))
+        Ok((ending, Response::from_parts(head, whole.charged(charge).into())))
     }
 }
 
-/// A request's transaction, and its claim if it has a key.
-struct Unit<D: Database> {
-    slot: Slot<D>,
-    claim: Option<TransactionClaim>,
-}
-
-impl<D: Database> Unit<D> {
-    async fn roll_back(self) {
-        let _ = self.end(Ending::Release).await;
+/// Ends the transaction of a request that has no key, if its handler took one.
+async fn end_keyless<D: Database>(
+    transaction: Option<D::Transaction>,
+    ending: Ending,
+) -> Result<(), Problem> {
+    let Some(transaction) = transaction else { return Ok(()) };
+    if !matches!(ending, Ending::Keep(_)) {
+        raw::rollback(transaction).await;
+        return Ok(());
     }
-
-    async fn end(self, ending: Ending) -> Result<(), Problem> {
-        let Some(transaction) = self.slot.take()? else { return Ok(()) };
-        match (self.claim, ending) {
-            (Some(claim), ending) => Ok(claim.end(transaction, ending).await?),
-            (None, Ending::Keep(_)) => raw::commit(transaction, None).await.map_err(|error| match error {
-                Error::MayHaveRun(Doubt::CommitUnconfirmed(_)) => {
-                    let detail = "the commit was not confirmed, so the request may have had its effect";
-                    Problem::new(Code::OutcomeUnknown, detail).with_retryable(false)
-                }
-                other => other.into(),
-            }),
-            (None, _) => {
-                raw::rollback(transaction).await;
-                Ok(())
-            }
+    raw::commit(transaction, None).await.map_err(|error| match error {
+        Error::MayHaveRun(Doubt::CommitUnconfirmed(_)) => {
+            let detail = "the commit was not confirmed, so the request may have had its effect";
+            Problem::new(Code::OutcomeUnknown, detail).with_retryable(false)
         }
-    }
+        other => other.into(),
+    })
 }
 
 fn rolled_back(cause: &str) -> Problem {

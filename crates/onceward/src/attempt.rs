@@ -1,17 +1,15 @@
 //! One attempt at an operation, as the operation sees it.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
-use tracing::Instrument;
 
-use crate::engine::Busy;
-use crate::record::downstream_key;
+use crate::engine::{Busy, Delivery, LeaseStatus};
+use crate::record::{Head, downstream_key};
 use crate::step::Progress;
 use crate::store::{Action, Bytes, Op, Owner, RecordId, Write};
 use crate::{Error, Failure, Operation, Outcome, Step, StepCall};
@@ -23,7 +21,7 @@ pub struct Attempt(pub(crate) Arc<Held>);
 /// A claim that was won.
 pub(crate) struct Held {
     pub(crate) operation: Operation,
-    pub(crate) mode: Mode,
+    pub(crate) guarding: Guarding,
     pub(crate) id: RecordId,
     pub(crate) owner: Owner,
     pub(crate) key: Box<str>,
@@ -31,11 +29,11 @@ pub(crate) struct Held {
     /// When the call arrived.
     pub(crate) started: Instant,
     pub(crate) progress: Mutex<Progress>,
-    pub(crate) ended_unknown: AtomicBool,
+    pub(crate) lease: LeaseStatus,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum Guarding {
     Leased,
     Transactional,
     /// `enabled = false`: nothing is recorded.
@@ -48,7 +46,8 @@ impl Attempt {
         &self.0.key
     }
 
-    /// 1, unless this attempt took over from one whose outcome was unknown, or that failed after some steps.
+    /// 1, unless this attempt took over from one whose outcome was unknown, or that failed after some steps. From then
+    /// on no number repeats under the key.
     pub fn number(&self) -> u32 {
         self.0.number
     }
@@ -70,17 +69,34 @@ impl Attempt {
         self.prepare_step(name).run(effect).await
     }
 
-    /// Starts a step that needs options of its own. Its name has 1 to 255 bytes, and must stay the same across
-    /// versions of your program.
+    /// Starts a step that needs options of its own. Its name has 1 to 255 bytes, is used once in an attempt, and
+    /// must stay the same across versions of your program.
     pub fn prepare_step<'a, T>(&'a self, name: &'a str) -> StepCall<'a, T> {
         StepCall::new(self, name)
     }
 
-    /// Marks `work` as this attempt's, for entry points: it gets a span at the debug level, and the calls that it
-    /// makes are admitted during a drain.
-    pub fn perform<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
-        let (operation, key, attempt) = (self.0.operation.name(), self.key(), self.number());
-        Busy::within(work).instrument(tracing::debug_span!("onceward", operation, ?key, attempt))
+    /// Whether the lease has run out, was ended by a timeout or a drain, or has passed to another attempt. The key
+    /// may then be unknown or running elsewhere, so start no further effect. A transaction has no lease to lose.
+    pub fn is_lease_lost(&self) -> bool {
+        self.0.lease.is_lost()
+    }
+
+    /// Returns once [`is_lease_lost`](Self::is_lease_lost) holds. Cancelling it has no effect.
+    pub async fn lease_lost(&self) {
+        self.0.lease.lost().await;
+    }
+
+    /// Ends the lease while the work goes on, as an entry point does after its `timeout`. The key is then unknown, and
+    /// a result that still comes is accepted. It waits up to 4 seconds for the store, and goes on if it is cancelled.
+    pub async fn end_lease(&self) {
+        let held = &self.0;
+        if held.guarding != Guarding::Leased || !held.lease.end() {
+            return;
+        }
+        tracing::warn!(operation = held.operation.name(), key = ?held.key, "a handler has timed out, so its key is unknown");
+        let (engine, id) = (held.operation.engine.clone(), held.id);
+        let delivery = Delivery::new(Busy::follow_up(&engine), held.renewal(Duration::ZERO));
+        delivery.attend(move |_| engine.0.rooms.wake(&id)).await;
     }
 }
 
@@ -99,6 +115,12 @@ impl Held {
     /// An empty `head` leaves the stored one as it is.
     pub(crate) fn update(&self, head: Bytes, result: Option<Bytes>, lease: Duration, keep: Duration) -> Op {
         Op { id: self.id, action: Action::Update(Write { owner: self.owner, head, result, lease, keep }) }
+    }
+
+    /// Whether this is the head of its own claim.
+    pub(crate) fn claimed(&self, head: &Head<'_>) -> bool {
+        let is_same = |own: Head<'_>| (own.attempt, own.created_at) == (head.attempt, head.created_at);
+        Head::decode(self.progress.lock().head()).is_ok_and(is_same)
     }
 
     pub(crate) fn report(&self, outcome: Outcome) {

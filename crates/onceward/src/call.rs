@@ -3,12 +3,13 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::codec::{Encoder, conclude, restore};
-use crate::raw::{Compare, Ending, Recover, Request, Start, Stored, TransactionClaim};
+use crate::codec::{Encoder, answer_of, ending_of, restore};
+use crate::raw::{
+    Compare, InTransaction, Leased, Mode, OnDatabase, Performed, Recover, Request, Run, Stored, UnitOf,
+};
 use crate::store::{BoxFuture, Database, Transaction};
 use crate::{
-    Attempt, BoxError, Codec, Doubt, Error, Failure, Fingerprint, Json, Operation, Recovery, Refusal,
-    Unsettled,
+    Attempt, BoxError, Codec, Error, Failure, Fingerprint, Json, Operation, Recovery, Refusal, Unsettled,
 };
 
 pub(crate) type Hook<'a, T> =
@@ -21,7 +22,7 @@ pub struct Call<'a, T, C = Json> {
     key: &'a str,
     scope: Option<&'a [u8]>,
     fingerprint: Result<Fingerprint, Refusal>,
-    compare: Option<Box<Compare<'a>>>,
+    compare: Option<Box<dyn Compare + Send + 'a>>,
     recover: Option<Hook<'a, T>>,
     codec: C,
 }
@@ -84,85 +85,71 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let recover = self.encoding_hook();
-        let lease = match self.operation.begin(&self.request(&recover)?).await.map_err(Error::widen)? {
-            Start::Run(lease) => lease,
-            Start::Replay(stored) => return restore(&stored, &self.codec),
-        };
-        let result = lease.attempt().perform(operation(lease.attempt().clone())).await;
-        let (ending, answer) = conclude(result, &Encoder(&self.codec, self.operation));
-        match (lease.end(ending).await, answer) {
-            (true, answer) | (false, answer @ Err(Error::MayHaveRun(_))) => answer,
-            (false, _) => Err(Error::MayHaveRun(Doubt::Unsettled)),
-        }
+        self.run_as(Leased, async move |(), attempt| ((), operation(attempt).await)).await
     }
 
     /// Runs `operation` inside a transaction that you own and will commit, so that the claim, its writes and its
     /// result stand or fall together. `unit` comes from a SQL store's `join`.
     ///
-    /// An error that is not kept, a panic or cancelling leaves your transaction as it was before the call; cancelling
-    /// in its last round trip may leave both writes and result. After [`Refusal::Restart`], roll it back and run it
-    /// again.
+    /// An error, a panic or cancelling undoes the operation's writes, unless the error's verdict is
+    /// [`Commit`](crate::Verdict::Commit); an error that is kept is still recorded. Cancelling in its last round trip
+    /// may leave both writes and result. After [`Refusal::Restart`], roll your transaction back and run it again.
     pub async fn run_in<U: Transaction, E: Failure>(
         self,
         unit: U,
         operation: impl AsyncFnOnce(&mut U::Connection, Attempt) -> Result<T, E>,
     ) -> Result<T, Error<E>> {
-        let recover = self.encoding_hook();
-        let start = self.operation.begin_in(unit, &self.request(&recover)?).await.map_err(Error::widen)?;
-        self.transact(start, operation).await
+        self.run_as(InTransaction::new(unit), |unit, attempt| lend(unit, attempt, operation)).await
     }
 
-    /// Runs `operation` in a transaction that this call begins on `database` and commits with the result. An error
-    /// that is not kept, a panic or cancelling rolls all back; cancelling during the commit leaves all or nothing.
+    /// Runs `operation` in a transaction that this call begins on `database` and commits with the result. An error,
+    /// a panic or cancelling rolls its writes back, as in [`run_in`](Self::run_in). Cancelling during the commit leaves
+    /// all or nothing.
     pub async fn run_on<D: Database, E: Failure>(
         self,
         database: &D,
         operation: impl AsyncFnOnce(&mut <D::Transaction as Transaction>::Connection, Attempt) -> Result<T, E>,
     ) -> Result<T, Error<E>> {
-        let recover = self.encoding_hook();
-        let start =
-            self.operation.begin_on(database, &self.request(&recover)?).await.map_err(Error::widen)?;
-        self.transact(start, operation).await
+        self.run_as(OnDatabase(database), |unit, attempt| lend(unit, attempt, operation)).await
     }
 
-    async fn transact<U: Transaction, E: Failure>(
+    async fn run_as<M: Mode, E: Failure, Fut>(
         &self,
-        start: Start<(TransactionClaim, U)>,
-        operation: impl AsyncFnOnce(&mut U::Connection, Attempt) -> Result<T, E>,
-    ) -> Result<T, Error<E>> {
-        let (claim, mut unit) = match start {
-            Start::Run(claimed) => claimed,
-            Start::Replay(stored) => return restore(&stored, &self.codec),
-        };
-        let attempt = claim.attempt();
-        let result = attempt.perform(operation(unit.connection(), attempt.clone())).await;
-        let (ending, answer) = match conclude(result, &Encoder(&self.codec, self.operation)) {
-            // What is rolled back is known not to have happened.
-            (_, Err(Error::MayHaveRun(Doubt::Reported(error)))) => {
-                (Ending::Release, Err(Error::Failed(error)))
-            }
-            concluded => concluded,
-        };
-        claim.end(unit, ending).await.map_err(Error::widen)?;
-        answer
-    }
-
-    fn request<'r>(
-        &'r self,
-        recover: &'r Option<EncodingHook<'_, '_, T, C>>,
-    ) -> Result<Request<'r>, Refusal> {
-        Ok(Request {
+        mode: M,
+        operation: impl FnOnce(UnitOf<M>, Attempt) -> Fut,
+    ) -> Result<T, Error<E>>
+    where
+        Fut: Future<Output = (UnitOf<M>, Result<T, E>)>,
+    {
+        let encoder = Encoder(&self.codec, self.operation);
+        let recover =
+            self.recover.as_ref().map(|hook| EncodingHook(hook, Encoder(&self.codec, self.operation)));
+        let request = Request {
             scope: self.scope,
-            compare: self.compare.as_deref().map(|compare| compare as &Compare<'r>),
+            compare: self.compare.as_deref().map(|compare| compare as &dyn Compare),
             recover: recover.as_ref().map(|hook| hook as &dyn Recover),
             ..Request::new(self.key, self.fingerprint.as_ref().map_err(Refusal::clone)?)
-        })
+        };
+        let work = |_, unit, attempt| async {
+            let (unit, result) = operation(unit, attempt).await;
+            Performed { ending: ending_of(&result, &encoder), unit: Some(unit), answer: result }
+        };
+        match self.operation.run(mode, request, work).await {
+            Run::Replayed(_, stored) => restore(&stored, &self.codec),
+            Run::Refused(_, error) | Run::Ran(_, Err(error)) => Err(error.widen()),
+            Run::Ran(result, Ok(ended)) => answer_of(result, ended),
+        }
     }
+}
 
-    fn encoding_hook(&self) -> Option<EncodingHook<'_, 'a, T, C>> {
-        self.recover.as_ref().map(|hook| EncodingHook(hook, Encoder(&self.codec, self.operation)))
-    }
+/// Lends the unit's connection to `operation`.
+async fn lend<U: Transaction, R>(
+    mut unit: U,
+    attempt: Attempt,
+    operation: impl AsyncFnOnce(&mut U::Connection, Attempt) -> R,
+) -> (U, R) {
+    let result = operation(unit.connection(), attempt).await;
+    (unit, result)
 }
 
 /// A typed recover hook, and how to encode its result.

@@ -5,9 +5,9 @@ mod lossless;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::raw::{Ending, Stored};
+use crate::raw::{Ended, Ending, Stored};
 use crate::store::Bytes;
-use crate::{BoxError, Doubt, Error, Failure, Operation, Verdict};
+use crate::{BoxError, Doubt, Error, Failure, Operation};
 
 /// Encodes results for the store. A record written with one codec is unreadable with another.
 pub trait Codec: Send + Sync {
@@ -56,18 +56,24 @@ impl Codec for Json {
     }
 }
 
-/// What an operation's result does to its key, and what its caller gets.
-pub(crate) fn conclude<T: Serialize, E: Failure>(
-    result: Result<T, E>,
+/// What a result does to its key.
+pub(crate) fn ending_of<T: Serialize, E: Failure>(
+    result: &Result<T, E>,
     encoder: &Encoder<'_, impl Codec>,
-) -> (Ending, Result<T, Error<E>>) {
+) -> Ending {
     match result {
-        Ok(value) => (Ending::Keep(encoder.value(&value)), Ok(value)),
-        Err(error) => match error.verdict() {
-            Verdict::Keep => (Ending::Keep(encoder.failure(&error)), Err(Error::Failed(error))),
-            Verdict::Release => (Ending::Release, Err(Error::Failed(error))),
-            Verdict::Unknown => (Ending::Unknown, Err(Error::MayHaveRun(Doubt::Reported(error)))),
-        },
+        Ok(value) => Ending::Keep(encoder.value(value)),
+        Err(error) => Ending::of_failure(error.verdict(), None, || encoder.failure(error)),
+    }
+}
+
+/// What the caller that ran it gets.
+pub(crate) fn answer_of<T, E>(result: Result<T, E>, ended: Ended) -> Result<T, Error<E>> {
+    match (result, ended) {
+        (Ok(value), Ended::Settled) => Ok(value),
+        (Err(error), Ended::Settled) => Err(Error::Failed(error)),
+        (Ok(_), Ended::Unknown) => Err(Error::MayHaveRun(Doubt::Unsettled)),
+        (Err(error), Ended::Unknown) => Err(Error::MayHaveRun(Doubt::Reported(error))),
     }
 }
 

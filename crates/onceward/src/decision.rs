@@ -1,56 +1,116 @@
-//! How a duplicate is judged: by caller, then fingerprint, then state.
+//! What a call does about the record that it finds. It is one pure function, which every entry point uses.
 
-use crate::Fingerprint;
+use crate::policy::OnUnknown;
 use crate::raw::Compare;
-use crate::record::{Head, Journal, REOPENED, Unreadable};
+use crate::record::{Cause, Head, Journal, OpenRuns, REOPENED, Unreadable};
 use crate::store::{Bytes, Record};
+use crate::{Doubt, Error, Fingerprint, Refusal};
 
 /// Who asks, and for what.
 #[derive(Clone, Copy)]
 pub(crate) struct Claimant<'a> {
     pub(crate) caller: &'a [u8],
     pub(crate) fingerprint: &'a Fingerprint,
-    pub(crate) compare: Option<&'a Compare<'a>>,
+    pub(crate) compare: Option<&'a dyn Compare>,
 }
 
+/// The settings that bear on an unknown outcome.
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    pub(crate) on_unknown: OnUnknown,
+    pub(crate) resumable: bool,
+}
+
+/// What a recover hook has said so far.
+#[derive(Clone, Copy)]
+pub(crate) enum Evidence<'a> {
+    /// There is a hook, and it has not been asked.
+    Pending,
+    /// These attempts had no effect. Nothing more can be learnt.
+    NotDone(&'a [u32]),
+}
+
+impl Evidence<'_> {
+    pub(crate) const NONE: Self = Self::NotDone(&[]);
+}
+
+/// The next action of a call that is not refused.
 #[derive(Debug)]
-pub(crate) enum Decision<'a> {
-    CallerMismatch,
-    RequestMismatch,
-    InProgress,
-    /// Done, with this sealed result.
+pub(crate) enum Next<'a> {
+    /// Answer with this sealed result.
     Replay(&'a Bytes),
-    /// It failed after some steps, and a retry goes on from there.
-    Resume,
-    /// The effect may have happened. With `step_held`, not even `rerun` may run it again.
-    Unknown {
-        step_held: bool,
-    },
+    /// The holder is at work.
+    Wait,
+    /// Ask the recover hook about these attempts, and decide again.
+    Recover(OpenRuns),
+    /// Run as the next attempt of the same request, which inherits this journal.
+    Resume(Journal<'a>),
+    /// The key is free, and this request is another than the last. Only the count of attempts carries over.
+    Replace,
 }
 
+/// Judges by caller, then fingerprint, then state.
 pub(crate) fn decide<'a>(
-    claimant: Claimant<'_>,
-    head: &Head<'_>,
     record: &'a Record,
-) -> Result<Decision<'a>, Unreadable> {
-    if head.caller != claimant.caller {
-        return Ok(Decision::CallerMismatch);
+    head: &Head<'a>,
+    claimant: Claimant<'_>,
+    rules: Rules,
+    evidence: Evidence<'_>,
+) -> Result<Next<'a>, Error> {
+    let is_reopened = record.result.as_deref() == Some(REOPENED);
+    // A first attempt never reopens its record without an entry, so the record is corrupt; do not run.
+    if is_reopened && head.attempt == 1 && head.journal.is_empty() {
+        return Err(Unreadable("its result is damaged".into()).into());
     }
-    let same_request = match claimant.compare {
-        Some(compare) => compare(&Fingerprint::from_stored(head.fingerprint), claimant.fingerprint),
-        None => head.fingerprint == claimant.fingerprint.as_bytes(),
-    };
-    if !same_request {
-        return Ok(Decision::RequestMismatch);
+    if let Err(mismatch) = claimant.check(head) {
+        let is_free = is_reopened && Journal::of(head)?.step_count() == 0;
+        return if is_free { Ok(Next::Replace) } else { Err(mismatch.into()) };
     }
-    Ok(match &record.result {
-        Some(result) if result != REOPENED => Decision::Replay(result),
-        // Only steps reopen a record, so this is a damaged result and no leave to run.
-        Some(_) if head.journal.is_empty() => return Err(Unreadable("its result is damaged".into())),
-        None if !record.lapsed() => Decision::InProgress,
-        reopened_or_lapsed => match Journal::decode(head.journal)?.is_held() {
-            false if reopened_or_lapsed.is_some() => Decision::Resume,
-            step_held => Decision::Unknown { step_held },
-        },
-    })
+    match &record.result {
+        Some(result) if !is_reopened => return Ok(Next::Replay(result)),
+        None if !record.lapsed() => return Ok(Next::Wait),
+        _ => {}
+    }
+
+    let mut journal = Journal::of(head)?;
+    if is_reopened {
+        journal.attempts.clear();
+    }
+    match evidence {
+        Evidence::Pending if !journal.attempts.is_empty() => return Ok(Next::Recover(journal.attempts)),
+        Evidence::Pending => {}
+        Evidence::NotDone(cleared) => journal.attempts.retain(|run| !cleared.contains(&run.attempt)),
+    }
+    // All the effects of a resumable operation are in steps, which keep their own doubts.
+    if rules.resumable {
+        journal.attempts.clear();
+    }
+    let is_held = !journal.attempts.is_empty() && rules.on_unknown == OnUnknown::Hold;
+    if is_held || journal.open_steps().any(|run| run.held) {
+        return Err(Error::MayHaveRun(doubt(journal.cause)));
+    }
+    Ok(Next::Resume(journal))
+}
+
+impl Claimant<'_> {
+    fn check(&self, head: &Head<'_>) -> Result<(), Refusal> {
+        if head.caller != self.caller {
+            return Err(Refusal::CallerMismatch);
+        }
+        let is_same = match self.compare {
+            Some(compare) => {
+                compare.is_retry_of(&Fingerprint::from_stored(head.fingerprint), self.fingerprint)
+            }
+            None => head.fingerprint == self.fingerprint.as_bytes(),
+        };
+        if is_same { Ok(()) } else { Err(Refusal::RequestMismatch) }
+    }
+}
+
+fn doubt(cause: Cause) -> Doubt {
+    match cause {
+        Cause { undeclared: true, status } => Doubt::Undeclared { status },
+        Cause { status: Some(status), .. } => Doubt::UnknownStatus(status),
+        Cause { status: None, .. } => Doubt::Unsettled,
+    }
 }

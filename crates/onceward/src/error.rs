@@ -1,23 +1,46 @@
 //! How a call ends other than with a result.
 
 use std::convert::Infallible;
+use std::fmt;
 
 use crate::record::Unreadable;
 use crate::store::{StoreError, StoreErrorKind};
+use crate::verdict::Mark;
 
 /// A call that gave no result. The three cases need three different reactions.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug)]
 pub enum Error<E = Infallible> {
     /// This call did not run the operation, or all that it did was rolled back.
-    #[error(transparent)]
-    NotRun(#[from] Refusal),
+    NotRun(Refusal),
     /// The operation ran and reported this failure. If it asked to be kept, retries get it too.
-    // Not transparent, which would leave `Error<BoxError>` and `Error<anyhow::Error>` no errors, and `?` of no use.
-    #[error("{0}")]
     Failed(E),
     /// The effect may have happened, now or in an earlier attempt. Do not repeat it under a new key.
-    #[error(transparent)]
     MayHaveRun(Doubt<E>),
+}
+
+impl<E: fmt::Display> fmt::Display for Error<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotRun(refusal) => refusal.fmt(f),
+            Self::Failed(error) => error.fmt(f),
+            Self::MayHaveRun(doubt) => doubt.fmt(f),
+        }
+    }
+}
+
+/// Its source carries its verdict, which therefore survives boxing.
+// `E` need not be an error, or `Error<BoxError>` and `Error<anyhow::Error>` would be none, and `?` of no use.
+impl<E: fmt::Display + fmt::Debug> std::error::Error for Error<E> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        static MARKS: [Mark; 2] = [Mark::PassedOn, Mark::Unknown];
+        Some(&MARKS[usize::from(matches!(self, Self::MayHaveRun(_)))])
+    }
+}
+
+impl<E> From<Refusal> for Error<E> {
+    fn from(refusal: Refusal) -> Self {
+        Self::NotRun(refusal)
+    }
 }
 
 /// Why a call did not run its operation.
@@ -59,12 +82,28 @@ pub enum Refusal {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Doubt<E = Infallible> {
-    /// The operation ran just now, and its error says that the outcome is unknown.
+    /// The operation ran just now, and failed with this error. The outcome is unknown: the error says so or declares
+    /// nothing, or a step or an earlier attempt has no outcome.
     #[error("the outcome is unknown: {0}")]
     Reported(E),
     /// An attempt, or a step of it, ended without an outcome, and that is not settled yet.
     #[error("an attempt with this key ended without an outcome, and may have had its effect")]
     Unsettled,
+    /// An attempt failed with an error that does not say whether it had its effect, and `on_error` holds the key.
+    #[error(
+        "an attempt with this key failed with an undeclared error, and may have had its effect. If that error means \
+         that nothing happened, mark it with `.harmless()` or give it a verdict, or set `on_error = \"release\"`"
+    )]
+    Undeclared {
+        /// The HTTP or gRPC status of that attempt's answer.
+        status: Option<u16>,
+    },
+    /// An attempt was answered with this HTTP or gRPC status, which leaves its outcome unknown.
+    #[error("an attempt with this key ended with the status {0}, and may have had its effect")]
+    UnknownStatus(u16),
+    /// The operation had started when a step or a nested call of it was refused. It comes from [`Error::flatten`].
+    #[error("the operation had started when a step or a nested call was refused: {0}")]
+    Interrupted(Refusal),
     /// It ran, but its result was too large or could not be encoded.
     #[error("the operation ran, but its result was not stored")]
     NotStored,
@@ -105,6 +144,9 @@ impl<E> Error<E> {
             Self::Failed(error) => return Ok((error, true)),
             Self::MayHaveRun(Doubt::Reported(error)) => return Ok((error, false)),
             Self::MayHaveRun(Doubt::Unsettled) => Doubt::Unsettled,
+            Self::MayHaveRun(Doubt::Undeclared { status }) => Doubt::Undeclared { status },
+            Self::MayHaveRun(Doubt::UnknownStatus(status)) => Doubt::UnknownStatus(status),
+            Self::MayHaveRun(Doubt::Interrupted(refusal)) => Doubt::Interrupted(refusal),
             Self::MayHaveRun(Doubt::NotStored) => Doubt::NotStored,
             Self::MayHaveRun(Doubt::Unreadable(cause)) => Doubt::Unreadable(cause),
             Self::MayHaveRun(Doubt::CommitUnconfirmed(cause)) => Doubt::CommitUnconfirmed(cause),
@@ -114,9 +156,14 @@ impl<E> Error<E> {
 }
 
 impl<E> Error<Error<E>> {
-    /// Merges the error of an operation that passed on the error of a step or a nested call.
+    /// Merges the error of an operation that passed on the error of a step or a nested call. A doubt of either
+    /// one stays, and the inner one's refusal becomes [`Doubt::Interrupted`], since the outer one did run.
     pub fn flatten(self) -> Error<E> {
-        self.split().map_or_else(|outer| outer, |(inner, _)| inner)
+        match self.split() {
+            Ok((Error::NotRun(refusal), _)) => Error::MayHaveRun(Doubt::Interrupted(refusal)),
+            Ok((Error::Failed(error), false)) => Error::MayHaveRun(Doubt::Reported(error)),
+            Ok((error, _)) | Err(error) => error,
+        }
     }
 }
 

@@ -3,20 +3,12 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{BoxError, Codec, Error};
-
-/// What an outcome does to its key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    /// It is final, and every retry gets it: a declined card.
-    Keep,
-    /// Nothing happened, and a retry runs: a refused connection.
-    Release,
-    /// The effect may have happened: a timeout at the bank.
-    Unknown,
-}
+use crate::{BoxError, Codec, Error, Harmless, Verdict};
 
 /// An operation's error. `impl Failure for MyError {}` says that each of them releases the key.
+///
+/// A catch-all ([`BoxError`], `anyhow::Error`, `io::Error`, a string or `()`) declares nothing, so `on_error` decides,
+/// unless the error was marked as [harmless](crate::ResultExt::harmless).
 ///
 /// To keep errors, implement [`SerdeFailure`] in its place, or `encode` and `decode` too.
 ///
@@ -75,8 +67,11 @@ impl<E: SerdeFailure> Failure for E {
 impl<E: Failure> Failure for Error<E> {
     fn verdict(&self) -> Verdict {
         match self {
-            Self::NotRun(_) => Verdict::Release,
-            Self::Failed(error) => error.verdict(),
+            Self::NotRun(_) => Verdict::PassedOn,
+            Self::Failed(error) => match error.verdict() {
+                Verdict::Release | Verdict::Undeclared => Verdict::PassedOn,
+                verdict => verdict,
+            },
             Self::MayHaveRun(_) => Verdict::Unknown,
         }
     }
@@ -107,10 +102,26 @@ impl<E> From<E> for Released<E> {
 
 impl<E> Failure for Released<E> {}
 impl Failure for std::convert::Infallible {}
-impl Failure for std::io::Error {}
-impl Failure for BoxError {}
-impl Failure for String {}
-impl Failure for &str {}
-impl Failure for () {}
-#[cfg(feature = "anyhow")]
-impl Failure for anyhow::Error {}
+
+macro_rules! catch_all {
+    ($($(#[$meta:meta])* $kind:ty: |$error:pat_param| $verdict:expr,)*) => {$(
+        $(#[$meta])*
+        impl Failure for $kind {
+            fn verdict(&self) -> Verdict {
+                let $error = self;
+                $verdict
+            }
+        }
+    )*};
+}
+
+catch_all! {
+    #[cfg(feature = "anyhow")]
+    anyhow::Error: |error| Verdict::in_chain(&**error),
+    BoxError: |error| Verdict::in_chain(&**error),
+    Harmless: |error| Verdict::in_chain(error),
+    std::io::Error: |error| Verdict::in_chain(error),
+    String: |_| Verdict::Undeclared,
+    &str: |_| Verdict::Undeclared,
+    (): |_| Verdict::Undeclared,
+}

@@ -4,25 +4,27 @@ use std::time::Duration;
 
 use hashbrown::HashSet;
 
-use crate::decision::{Decision, decide};
+use crate::codec::answer_of;
 use crate::engine::Busy;
-use crate::policy::{OnUnknown, PolicyError};
+use crate::policy::{KeyFormat, OnConflict, OnError, OnUnknown, PolicyError};
 use crate::raw::{
-    Admission, Ending, Request, Start, Stored, apply_in, broken_contract, commit, outcome_of, rollback, undo,
+    Admission, Ending, InTransaction, Judged, Leased, Performed, Request, Run, Stored, apply_in,
+    broken_contract, commit, outcome_of, rollback,
 };
-use crate::record::Head;
-use crate::store::{Action, Bytes, Op, Reply, Rivals, Savepoint, Transaction, Write};
-use crate::{Attempt, Doubt, Engine, Error, Fingerprint, Operation, Outcome, Policy, Refusal};
+use crate::store::{Action, Bytes, Op, Reply, Rivals, Savepoint, Transaction};
+use crate::{Attempt, Engine, Error, Failure, Fingerprint, Operation, Outcome, Policy, Refusal};
 
 const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 const LARGEST_BATCH: usize = 10_000;
 /// A record says that its event was handled, and holds no payload.
-const HANDLED: Stored = Stored::Value(Bytes::new());
+static HANDLED: Stored = Stored::Value(Bytes::new());
 
 /// Remembers which events a consumer group has handled, from [`Engine::inbox`]. It is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Inbox {
-    operation: Operation,
+    transactional: Operation,
+    at_least_once: Operation,
+    at_most_once: Operation,
     group: std::sync::Arc<str>,
 }
 
@@ -47,36 +49,49 @@ impl<T, E> Handled<T, E> {
         matches!(self, Self::Processed(_) | Self::Duplicate)
     }
 
-    fn refused(error: Error) -> Self {
-        match error {
-            Error::NotRun(Refusal::InProgress) => Self::Busy,
-            other => Self::Failed(other.widen()),
+    fn of(run: Run<Request<'_>, Result<T, E>>) -> Self {
+        match run {
+            Run::Replayed(..) => Self::Duplicate,
+            Run::Refused(_, Error::NotRun(Refusal::InProgress)) => Self::Busy,
+            Run::Refused(_, error) | Run::Ran(_, Err(error)) => Self::Failed(error.widen()),
+            Run::Ran(result, Ok(ended)) => {
+                answer_of(result, ended).map_or_else(Self::Failed, Self::Processed)
+            }
         }
     }
 }
 
 impl Engine {
-    /// The inbox of a consumer group. `ttl` is its retention, 7 days by default, and `on_unknown` is `rerun`, since
-    /// losing an event is worse than repeating it. `policy` and its profile change those; the defaults do not.
+    /// The inbox of a consumer group. `ttl` is its retention, 7 days by default. `policy` and its profile change
+    /// that; the defaults do not.
     pub fn inbox(&self, group: &str, policy: Policy) -> Result<Inbox, PolicyError> {
         let place = format!("inbox {group:?}");
         if group.is_empty() {
             return Err(PolicyError::new(place, "the consumer group needs a name"));
         }
-        let preset = Policy::new()
-            .ttl(RETENTION)
-            .on_unknown(OnUnknown::Rerun)
-            .key_format(crate::policy::KeyFormat::Any);
+        let preset = Policy::new().ttl(RETENTION).on_unknown(OnUnknown::Hold).key_format(KeyFormat::Any);
         let settings = self.0.policies.resolve_over(&place, &policy, &preset)?;
-        Ok(Inbox { operation: Operation::new(self, "inbox", settings), group: group.into() })
+        let operation = |on_conflict, on_error, on_unknown| {
+            let mut settings = settings.clone();
+            (settings.on_conflict, settings.on_error, settings.on_unknown) =
+                (on_conflict, on_error, on_unknown);
+            Operation::new(self, "inbox", settings)
+        };
+        Ok(Inbox {
+            // Its claim waits for a rival's transaction by itself.
+            transactional: operation(OnConflict::Reject, settings.on_error, settings.on_unknown),
+            at_least_once: operation(settings.on_conflict, OnError::Release, OnUnknown::Rerun),
+            at_most_once: operation(settings.on_conflict, OnError::Hold, OnUnknown::Hold),
+            group: group.into(),
+        })
     }
 }
 
 impl Inbox {
-    /// Handles an event under a lease, on any store, for effects outside SQL. Any error lets it be handled again.
+    /// Handles an event under a lease, on any store, where losing its effect is worse than repeating it.
     ///
-    /// **After a crash, a panic or cancelling, the handler runs again by default**, so its effect may be repeated.
-    pub async fn handle<T, E, Fut>(
+    /// **After a crash, a panic, cancelling or any error that is not kept, the handler runs again.**
+    pub async fn handle_at_least_once<T, E: Failure, Fut>(
         &self,
         event_id: &str,
         handler: impl FnOnce(Attempt) -> Fut,
@@ -84,18 +99,42 @@ impl Inbox {
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let lease = match self.operation.begin(&self.request(event_id, &Fingerprint::none())).await {
-            Ok(Start::Run(lease)) => lease,
-            Ok(Start::Replay(_)) => return Handled::Duplicate,
-            Err(error) => return Handled::refused(error),
+        self.handle_leased(&self.at_least_once, event_id, handler).await
+    }
+
+    /// Handles an event under a lease, on any store, where repeating its effect is worse than losing it.
+    ///
+    /// The handler runs again only after an error that releases the key. **After a crash, a panic, cancelling or an
+    /// undeclared error, each delivery fails until an operator settles the event.**
+    pub async fn handle_at_most_once<T, E: Failure, Fut>(
+        &self,
+        event_id: &str,
+        handler: impl FnOnce(Attempt) -> Fut,
+    ) -> Handled<T, E>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        self.handle_leased(&self.at_most_once, event_id, handler).await
+    }
+
+    async fn handle_leased<T, E: Failure, Fut>(
+        &self,
+        operation: &Operation,
+        event_id: &str,
+        handler: impl FnOnce(Attempt) -> Fut,
+    ) -> Handled<T, E>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let work = |_, (), attempt| async {
+            let result = handler(attempt).await;
+            let ending = match &result {
+                Ok(_) => Ending::Keep(HANDLED.clone()),
+                Err(error) => Ending::of_failure(error.verdict(), None, || Stored::Failure(Bytes::new())),
+            };
+            Performed { ending, unit: Some(()), answer: result }
         };
-        let result = handler(lease.attempt().clone()).await;
-        let stands = lease.end(if result.is_ok() { Ending::Keep(HANDLED) } else { Ending::Release }).await;
-        match result {
-            Ok(value) if stands => Handled::Processed(value),
-            Ok(_) => Handled::Failed(Error::MayHaveRun(Doubt::Unsettled)),
-            Err(error) => Handled::Failed(Error::Failed(error)),
-        }
+        Handled::of(operation.run(Leased, self.request(event_id, &Fingerprint::none()), work).await)
     }
 
     /// Claims an event and handles it inside your transaction. `unit` comes from a SQL store's `join`.
@@ -104,34 +143,17 @@ impl Inbox {
     /// the claim and the handler's writes; cancelling in its last round trip may leave both.
     pub async fn process<U: Transaction, T, E>(
         &self,
-        mut unit: U,
+        unit: U,
         event_id: &str,
         handler: impl AsyncFnOnce(&mut U::Connection) -> Result<T, E>,
     ) -> Handled<T, E> {
-        let none = Fingerprint::none();
-        let request = [self.request(event_id, &none)];
-        let marks = match self.mark(&mut unit, &request).await {
-            Ok(marks) => marks,
-            Err(error) => {
-                rollback(unit).await;
-                return Handled::refused(error);
-            }
+        let mode = InTransaction::with_result(unit, self.rivals(), &HANDLED);
+        let work = |_, mut unit: U, _| async move {
+            let result = handler(unit.connection()).await;
+            let ending = if result.is_ok() { Ending::Keep(HANDLED.clone()) } else { Ending::Release };
+            Performed { ending, unit: Some(unit), answer: result }
         };
-        if marks.is_new != [true] {
-            rollback(unit).await;
-            marks.report(Outcome::Replay);
-            return Handled::Duplicate;
-        }
-        match handler(unit.connection()).await {
-            Ok(value) => {
-                marks.commit(unit).await.map_or_else(Handled::refused, |_| Handled::Processed(value))
-            }
-            Err(error) => {
-                let undone = undo(unit).await;
-                marks.report(Outcome::Failure);
-                undone.map_or_else(Handled::refused, |()| Handled::Failed(Error::Failed(error)))
-            }
-        }
+        Handled::of(self.transactional.run(mode, self.request(event_id, &Fingerprint::none()), work).await)
     }
 
     /// Marks an event as handled inside your transaction, and says whether it is new. Handle it before you commit.
@@ -173,6 +195,10 @@ impl Inbox {
         Request { scope: Some(self.group.as_bytes()), route: &self.group, ..Request::new(event_id, none) }
     }
 
+    fn rivals(&self) -> Rivals {
+        Rivals::Await(self.transactional.settings().wait.max_duration)
+    }
+
     async fn mark<'a>(
         &'a self,
         unit: &mut impl Transaction,
@@ -181,13 +207,17 @@ impl Inbox {
         if requests.len() > LARGEST_BATCH {
             return Err(Refusal::Invalid("a batch has 10,000 events at most; split it".into()).into());
         }
-        let admissions = requests.iter().map(|request| Admission::new(&self.operation, request));
+        let operation = &self.transactional;
+        unit.verify(operation.engine.store()).map_err(Refusal::from)?;
+        let admissions = requests
+            .iter()
+            .map(|request| Admission::new(operation, request).map(|new| new.with_result(Some(&HANDLED))));
         let mut marks = Marks {
             admissions: admissions.collect::<Result<_, _>>()?,
             is_new: vec![true; requests.len()],
-            _busy: Busy::admit(&self.operation.engine)?,
+            _busy: Busy::admit(&operation.engine)?,
         };
-        let guarded = if self.operation.settings().enabled { &marks.admissions[..] } else { &[] };
+        let guarded = if operation.settings().enabled { &marks.admissions[..] } else { &[] };
         let claimed = self.claim_all(unit, guarded, &mut marks.is_new).await;
         if let Err(error) = &claimed {
             marks.admissions.iter().for_each(|admission| admission.report(outcome_of(error)));
@@ -202,16 +232,11 @@ impl Inbox {
         admissions: &[Admission<'_>],
         is_new: &mut [bool],
     ) -> Result<(), Error> {
-        let (settings, sealer) = (self.operation.settings(), &self.operation.engine.0.sealer);
-        let rivals = Rivals::Await(settings.wait.max_duration);
-        let done = |id, claim: Write| Write::done(claim.head, sealer.seal(id, "", &HANDLED), settings.ttl);
-        let claims: Vec<_> = admissions
-            .iter()
-            .map(|admission| Op {
-                id: admission.id,
-                action: Action::Claim(done(&admission.id, admission.first_claim())),
-            })
-            .collect();
+        let claim = |admission: &Admission<'_>| Op {
+            id: admission.id,
+            action: Action::Claim(admission.first_claim()),
+        };
+        let (claims, rivals) = (Vec::from_iter(admissions.iter().map(claim)), self.rivals());
         let replies = apply_in(unit, &claims, rivals).await.map_err(Refusal::from)?;
 
         let mut takeovers = Vec::new();
@@ -222,17 +247,10 @@ impl Inbox {
                 Reply::Locked => return Err(Refusal::InProgress.into()),
                 _ => return Err(broken_contract().into()),
             };
-            match decide(admission.claimant(), &Head::decode(&record.head)?, &record)? {
-                Decision::Replay(_) => *is_new = false,
-                Decision::InProgress => return Err(Refusal::InProgress.into()),
-                Decision::CallerMismatch | Decision::RequestMismatch => {
-                    return Err(Refusal::RequestMismatch.into());
-                }
-                Decision::Unknown { step_held } if step_held || settings.on_unknown == OnUnknown::Hold => {
-                    return Err(Error::MayHaveRun(Doubt::Unsettled));
-                }
-                Decision::Unknown { .. } | Decision::Resume => {
-                    let write = done(&admission.id, admission.next_claim(&record)?.1);
+            match admission.judge_alone(&record)? {
+                Judged::Replay(_) => *is_new = false,
+                Judged::Wait | Judged::LookAgain => return Err(Refusal::InProgress.into()),
+                Judged::TakeOver(_, write) => {
                     takeovers
                         .push(Op { id: admission.id, action: Action::TakeOver(record.version(), write) });
                 }

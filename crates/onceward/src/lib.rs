@@ -1,6 +1,6 @@
 //! An idempotency engine: a keyed operation runs once, and every retry gets the first answer.
 //!
-//! **While its key is kept, an operation runs again only after it has itself reported failure.**
+//! **While its key is kept, an operation runs again only when it is known not to have had its effect.**
 //!
 //! ```
 //! use onceward::{Engine, Fingerprint, store::MemoryStore};
@@ -36,12 +36,14 @@ mod inbox;
 mod listener;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+mod nesting;
 mod operation;
 pub mod policy;
 pub mod raw;
 mod record;
 mod step;
 pub mod store;
+mod verdict;
 
 pub use attempt::Attempt;
 pub use call::Call;
@@ -49,7 +51,7 @@ pub use clock::{Clock, SystemClock, Timestamp};
 pub use codec::{Codec, Json};
 pub use engine::{Engine, EngineBuilder};
 pub use error::{Doubt, Error, Refusal};
-pub use failure::{Failure, Released, SerdeFailure, Verdict};
+pub use failure::{Failure, Released, SerdeFailure};
 pub use fingerprint::Fingerprint;
 pub use inbox::{Handled, Inbox};
 pub use listener::{Event, Listener, Outcome, Signal};
@@ -61,6 +63,7 @@ pub use raw::{Recovery, Unsettled};
 #[cfg(feature = "encryption")]
 pub use record::{Keyring, KeyringError};
 pub use step::{Step, StepCall};
+pub use verdict::{Harmless, ResultExt, Verdict};
 
 /// Any error, boxed.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

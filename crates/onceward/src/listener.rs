@@ -18,6 +18,9 @@ pub enum Outcome {
     Failure,
     /// It ended with an unknown outcome, or met one.
     Unknown,
+    /// It ran, and its result was refused because its key had been released or taken over meanwhile. The effect may
+    /// therefore have happened twice.
+    Superseded,
     /// The store failed, or held a record that can't be read.
     StoreError,
     /// It was refused because a bound is reached.
@@ -34,6 +37,7 @@ impl Outcome {
             Self::Mismatch => "mismatch",
             Self::Failure => "failure",
             Self::Unknown => "unknown",
+            Self::Superseded => "superseded",
             Self::StoreError => "store_error",
             Self::Overloaded => "overloaded",
         }
@@ -102,10 +106,15 @@ impl Listeners {
         attempt: u32,
         started: tokio::time::Instant,
     ) {
-        if outcome == Outcome::Unknown {
-            tracing::warn!(operation, ?key, attempt, "the outcome of a key is unknown");
-        } else {
-            tracing::debug!(operation, ?key, attempt, outcome = outcome.name(), "a call has ended");
+        match outcome {
+            Outcome::Unknown => tracing::warn!(operation, ?key, attempt, "the outcome of a key is unknown"),
+            Outcome::Superseded => tracing::error!(
+                operation,
+                ?key,
+                attempt,
+                "a result came after its key was taken over, so the effect may have happened twice"
+            ),
+            _ => tracing::debug!(operation, ?key, attempt, outcome = outcome.name(), "a call has ended"),
         }
         for listener in &self.0 {
             listener.on_outcome(&Event { outcome, operation, key, attempt, elapsed: started.elapsed() });

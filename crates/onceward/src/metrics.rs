@@ -15,9 +15,11 @@ pub const STORE_DURATION: &str = "onceward_store_duration_seconds";
 /// The name of the histogram of operations in a batch, for choosing its buckets.
 pub const BATCH_SIZE: &str = "onceward_store_batch_size";
 
-const OUTCOMES: [Outcome; 8] = {
-    use Outcome::{Conflict, Failure, Mismatch, Overloaded, Replay, StoreError, Success, Unknown};
-    [Success, Replay, Conflict, Mismatch, Failure, Unknown, StoreError, Overloaded]
+const OUTCOMES: [Outcome; 9] = {
+    use Outcome::{
+        Conflict, Failure, Mismatch, Overloaded, Replay, StoreError, Success, Superseded, Unknown,
+    };
+    [Success, Replay, Conflict, Mismatch, Failure, Unknown, Superseded, StoreError, Overloaded]
 };
 
 /// A listener that keeps the counters and histograms.

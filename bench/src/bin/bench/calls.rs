@@ -146,7 +146,7 @@ async fn leased_inbox(url: &str, period: Duration) -> Cell {
         let inbox = inbox.clone();
         async move {
             ensure!(
-                inbox.handle(&new_key(), |_| async { io::Result::Ok(()) }).await.should_ack(),
+                inbox.handle_at_least_once(&new_key(), |_| async { io::Result::Ok(()) }).await.should_ack(),
                 "an event failed"
             );
             Ok(())

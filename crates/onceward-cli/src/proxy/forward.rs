@@ -59,9 +59,9 @@ impl Forwarder {
         let wants_http2 = self.always_http2 || (head.version == Version::HTTP_2 && is_grpc(&head.headers));
         let protocol = if wants_http2 && upgrade.is_none() { Protocol::Http2 } else { Protocol::Http1 };
 
+        let attempt = head.extensions.get::<Attempt>().map(|attempt| attempt.number());
         prepare(&mut head);
         add_forwarded(&mut head.headers, peer);
-        let attempt = head.extensions.get::<Attempt>().map(|attempt| attempt.number());
         if let Some(number) = attempt {
             head.headers.insert(IDEMPOTENCY_ATTEMPT, number.into());
         }

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use http::request::Parts;
+use onceward_http::Attempt;
 use onceward_http::headers::{is_hop_by_hop, list};
 
 pub(super) const IDEMPOTENCY_ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
@@ -37,10 +38,15 @@ fn drop_hop_by_hop_and(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName
 
 /// Makes a client's headers fit to be sent on over either version of HTTP.
 pub(super) fn prepare(request: &mut Parts) {
-    let headers = &mut request.headers;
+    let (is_guarded, headers) = (request.extensions.get::<Attempt>().is_some(), &mut request.headers);
     let accepts_trailers = list(headers, &header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
-    // The proxy itself tells the client to go on.
-    drop_hop_by_hop_and(headers, |name| name == header::EXPECT || is_the_proxys_own(name));
+    drop_hop_by_hop_and(headers, |name| match name.as_str() {
+        // The proxy itself tells the client to go on.
+        "expect" => true,
+        // An upstream that knew the client's deadline would cancel the call then, and leave its key unknown.
+        "grpc-timeout" | "connect-timeout-ms" => is_guarded,
+        _ => is_the_proxys_own(name),
+    });
     if accepts_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
     }

@@ -69,6 +69,7 @@ impl Plan {
         let (for_auth, for_recovery) = (self.side_clients.clone(), self.side_clients.clone());
         let mut layer = IdempotencyLayer::builder(engine)
             .keys_optional()
+            .inner_timeout()
             .auth_client(move |url, request| auth::ask(for_auth.get(url).cloned(), request))
             .recover_client(move |url, question| recover::ask(for_recovery.get(url).cloned(), question));
         for route in &config.routes {

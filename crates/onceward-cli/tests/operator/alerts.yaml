@@ -7,6 +7,7 @@ tests:
       - { series: 'onceward_unknown_keys{job="shop", instance="b"}', values: 0x9 2x20 }
       - { series: 'onceward_operations_total{job="shop", outcome="unknown"}', values: 0x9 0+1x20 }
       - { series: 'onceward_operations_total{job="shop", outcome="store_error"}', values: 0x9 0+1x20 }
+      - { series: 'onceward_operations_total{job="shop", outcome="superseded"}', values: 0x9 0+1x20 }
       - { series: 'onceward_operations_total{job="shop", outcome="success"}', values: 0+99x30 }
       - { series: 'onceward_store_errors_total{job="shop"}', values: 0x9 0+5x20 }
       - { series: 'onceward_delayed_completions_total{job="shop"}', values: 0x9 0+1x20 }
@@ -19,6 +20,7 @@ tests:
         exp_samples:
           - { labels: '{alertname="OncewardUnknownKeys"}', value: 1 }
           - { labels: '{alertname="OncewardUnknownOutcomes"}', value: 1 }
+          - { labels: '{alertname="OncewardSuperseded"}', value: 1 }
           - { labels: '{alertname="OncewardStoreFailing"}', value: 1 }
           - { labels: '{alertname="OncewardStoreErrors"}', value: 1 }
           - { labels: '{alertname="OncewardCompletionsDelayed"}', value: 1 }

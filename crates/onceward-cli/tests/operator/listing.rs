@@ -77,7 +77,11 @@ fn callers_text_cannot_steer_a_terminal(site: Site) {
         .run(async |attempt| attempt.step(nasty, async |_| Err::<(), _>(TimedOut)).await);
     RUNTIME.block_on(call).unwrap_err();
     let inbox = engine.inbox(nasty, Policy::new()).unwrap();
-    assert!(RUNTIME.block_on(inbox.handle("zahlung-für-你", async |_| Ok::<_, ()>(()))).should_ack());
+    assert!(
+        RUNTIME
+            .block_on(inbox.handle_at_least_once("zahlung-für-你", async |_| Ok::<_, ()>(())))
+            .should_ack()
+    );
 
     let runs = [
         site.run(&["keys", "list"]).exits(0).says("zahlung-für-你"),

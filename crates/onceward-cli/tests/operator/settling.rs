@@ -42,7 +42,8 @@ fn a_released_or_forgotten_key_runs_again(site: Site) {
     let proxy = site.launch().start();
     lose(proxy.post("k"));
     assert_eq!(site.json(&["keys", "release", "k"])["released"][0]["key"], "k");
-    site.run(&["keys", "release", "k"]).exits(3);
+    site.run(&["keys", "release", "k"]).exits(4).says("the key is released");
+    assert_eq!((site.keys(&[]).len(), site.keys(&["--state", "released"]).len()), (0, 1));
     let second = proxy.post("k").send().fresh(201);
     proxy.post("k").send().replay_of(&second);
 

@@ -94,7 +94,7 @@ fn every_series_starts_at_zero_and_requests_add_none() {
     let first = proxy.post("done").send().fresh(201);
     proxy.post("done").send().replay_of(&first);
     proxy.post("done").path("/other").send().problem(422, "request_mismatch");
-    proxy.post("failed").script(Script::new().status(500)).send().fresh(500);
+    proxy.post("failed").script(Script::new().status(400)).send().fresh(400);
     lose(proxy.post("lost"));
     let _running = proxy.post("running").script(Script::new().held()).start();
     site.world.upstream.wait_for_runs(4);

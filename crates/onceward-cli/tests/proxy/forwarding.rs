@@ -185,3 +185,15 @@ fn connect_opens_no_tunnel() {
     assert_has(&Wire::to(proxy.port).send(request).head(), &["http/1.1 501"]);
     assert_eq!(world.upstream.runs(), 0);
 }
+
+#[test]
+fn a_clients_deadline_is_forwarded_only_with_an_unguarded_request() {
+    let world = World::new();
+    let proxy = world.proxy("");
+    for name in ["grpc-timeout", "connect-timeout-ms"] {
+        for (method, is_forwarded) in [("POST", false), ("GET", true)] {
+            proxy.post(name).method(method).header(name, "1").send().fresh(201);
+            assert_eq!(world.upstream.last().headers.contains_key(name), is_forwarded, "{method} {name}");
+        }
+    }
+}

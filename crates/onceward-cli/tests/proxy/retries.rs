@@ -108,10 +108,10 @@ fn the_upstreams_status_decides_what_a_retry_gets() {
     for (first, retry) in [200, 204, 303, 402].map(answered) {
         retry.replay_of(&first);
     }
-    for (_, retry) in [307, 400, 401, 429, 500, 503].map(answered) {
+    for (_, retry) in [307, 400, 401, 429, 501].map(answered) {
         retry.fresh(201);
     }
-    for (_, retry) in [408, 502, 504].map(answered) {
+    for (_, retry) in [408, 500, 502, 503, 504, 520].map(answered) {
         retry.problem(500, "outcome_unknown");
     }
 }

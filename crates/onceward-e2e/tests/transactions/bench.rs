@@ -41,6 +41,7 @@ pub(crate) struct Bench<S: Backend> {
 pub(crate) enum Fault {
     Released,
     Kept,
+    Committed,
     Unknown,
     Sql(String),
 }
@@ -50,6 +51,7 @@ impl SerdeFailure for Fault {
         match self {
             Self::Released | Self::Sql(_) => Verdict::Release,
             Self::Kept => Verdict::Keep,
+            Self::Committed => Verdict::Commit,
             Self::Unknown => Verdict::Unknown,
         }
     }

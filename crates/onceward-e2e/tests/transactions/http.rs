@@ -1,6 +1,7 @@
 //! The transactional layer and its `Tx`.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::{Body, Bytes};
@@ -13,7 +14,7 @@ use futures_util::stream;
 use onceward::Policy;
 use onceward::policy::OnConflict;
 use onceward_e2e::Backend;
-use onceward_http::{Code, IdempotencyLayer, Problem, Tx};
+use onceward_http::{Code, IdempotencyLayer, Problem, Tx, Verdict};
 use onceward_servers::Relay;
 use onceward_sql::SqlDatabase;
 use sqlx::Database;
@@ -25,7 +26,8 @@ use crate::bench::{Bench, effect, until, waits_for};
 rules! {
     the_reply_comes_after_the_commit_and_is_replayed,
     a_released_status_a_panic_and_a_broken_stream_roll_back,
-    a_kept_error_is_recorded_with_its_writes,
+    a_kept_error_is_recorded_without_its_writes_unless_it_asks_to_commit,
+    a_handler_that_outlasts_the_timeout_rolls_back,
     a_commit_that_fails_is_no_success,
     a_transaction_kept_past_the_handler_is_an_error,
     a_request_with_no_key_gets_its_transaction,
@@ -72,6 +74,13 @@ async fn handler<S: Backend>(
         "pause" => {
             scene.entered.notify_one();
             scene.may_go_on.notified().await;
+        }
+        "decline after an error" => {
+            S::query(transaction.connection(), "INSERT INTO effects VALUES (NULL)".into()).await.unwrap_err();
+            return StatusCode::PAYMENT_REQUIRED.into_response();
+        }
+        "decline and commit" => {
+            return (StatusCode::PAYMENT_REQUIRED, axum::Extension(Verdict::Commit)).into_response();
         }
         "spoil it" => {
             let spoiler = if S::Db::NAME == "PostgreSQL" { "SELECT 1 / 0" } else { "ROLLBACK" };
@@ -137,11 +146,27 @@ async fn a_released_status_a_panic_and_a_broken_stream_roll_back<S: Backend>(ben
     assert_eq!((shop.post(1, "201").await.status, bench.effects().await), (201, vec![1]));
 }
 
-async fn a_kept_error_is_recorded_with_its_writes<S: Backend>(bench: Bench<S>) {
-    let shop = Shop::new(&bench, Policy::new());
-    let declined = shop.post(1, "402").await;
-    assert_eq!(shop.post(1, "201").await, Answer { status: 402, replayed: true, ..declined });
-    assert_eq!(bench.effects().await, [1]);
+async fn a_kept_error_is_recorded_without_its_writes_unless_it_asks_to_commit<S: Backend>(bench: Bench<S>) {
+    let shop = Shop::new(&bench, Policy::new().key_required(false));
+    for (n, ending) in [(1, "402"), (2, "decline after an error"), (3, "decline and commit")] {
+        let declined = shop.post(n, ending).await;
+        assert_eq!((declined.status, declined.code), (402, None));
+        assert_eq!(shop.post(n, "201").await, Answer { replayed: true, ..declined });
+        assert_eq!(
+            send(&shop.router, Request::post(format!("/{n}")).header("ending", ending)).await.status,
+            402
+        );
+    }
+    assert_eq!(Shop::new(&bench, Policy::new().store_body(false)).post(4, "402").await.status, 402);
+    assert_eq!(bench.effects().await, [3, 3]);
+}
+
+async fn a_handler_that_outlasts_the_timeout_rolls_back<S: Backend>(bench: Bench<S>) {
+    let shop = Shop::new(&bench, Policy::new().timeout(Duration::from_millis(200)));
+    assert_eq!(shop.post(1, "pause").await.code, Some(Code::RolledBack));
+    let patient = Shop::new(&bench, Policy::new().on_conflict(OnConflict::Wait));
+    let retry = patient.post(1, "201").await;
+    assert_eq!((retry.status, retry.replayed, bench.effects().await), (201, false, vec![1]));
 }
 
 async fn a_commit_that_fails_is_no_success<S: Backend>(bench: Bench<S>) {

@@ -1,8 +1,8 @@
-//! The inbox: `process`, `mark_if_first_seen`, `mark_batch` and the leased `handle`.
+//! The inbox: `process`, `mark_if_first_seen`, `mark_batch` and the leased forms.
 
 use std::time::Duration;
 
-use onceward::policy::Span;
+use onceward::policy::{OnUnknown, Span};
 use onceward::{Error, Handled, Inbox, Policy, Refusal, Timestamp};
 use onceward_e2e::Backend;
 use sqlx::Transaction;
@@ -140,9 +140,9 @@ async fn each_form_waits_for_a_rival_and_handles_the_event_if_that_rolls_back<S:
 
 async fn an_event_under_a_lease_is_busy_and_runs_again_after_a_crash<S: Backend>(bench: Bench<S>) {
     let (inbox, entered) = (inbox(&bench), Notify::new());
-    let handle = async |id, result: Result<(), ()>| inbox.handle(id, async |_| result).await;
+    let handle = async |id, result: Result<(), ()>| inbox.handle_at_least_once(id, async |_| result).await;
     for id in ["leased", "marked"] {
-        let crashing = inbox.handle(id, async |_| {
+        let crashing = inbox.handle_at_least_once(id, async |_| {
             let (duplicate, mut transaction) = (handle(id, Ok(())).await, bench.begin().await);
             assert!(!duplicate.should_ack() && matches!(duplicate, Handled::Busy));
             assert!(matches!(process(&bench, &inbox, &mut transaction, id, 9).await, Handled::Busy));
@@ -155,9 +155,17 @@ async fn an_event_under_a_lease_is_busy_and_runs_again_after_a_crash<S: Backend>
             () = entered.notified() => until(async || bench.engine.is_idle()).await,
         }
     }
-    assert!(matches!(handle("leased", Err(())).await, Handled::Failed(Error::Failed(()))));
+    assert!(matches!(handle("leased", Err(())).await, Handled::Failed(Error::MayHaveRun(_))));
     assert!(matches!(handle("leased", Ok(())).await, Handled::Processed(())));
-    assert_eq!(mark(&bench, &["leased", "marked"]).await, ["marked"]);
+
+    // A transactional form can't tell which kind of handler left the event unknown.
+    let mut transaction = bench.begin().await;
+    let held = process(&bench, &inbox, &mut transaction, "marked", 9).await;
+    assert!(matches!(held, Handled::Failed(Error::MayHaveRun(_))), "{held:?}");
+    let rerunning = bench.engine.inbox("billing", Policy::new().on_unknown(OnUnknown::Rerun)).unwrap();
+    let marking = rerunning.mark_batch(bench.store.unit(&mut transaction), ["leased", "marked"], |id| id);
+    assert_eq!(marking.await.unwrap(), ["marked"]);
+    transaction.commit().await.unwrap();
     assert!(matches!(handle("marked", Ok(())).await, Handled::Duplicate));
 }
 

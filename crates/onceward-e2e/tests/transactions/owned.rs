@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use onceward::policy::OnUnknown;
-use onceward::store::{Cache, MemoryCache};
+use onceward::store::{Cache, MemoryCache, MemoryStore};
 use onceward::{Doubt, Engine, Error, Policy, Refusal};
 use onceward_e2e::Backend;
 use onceward_servers::Relay;
@@ -15,7 +15,9 @@ use crate::bench::{Bench, Fault, Outcome, cancel_after, effect, is_in_progress, 
 
 rules! {
     replays_are_answered_while_the_pool_is_exhausted,
-    only_a_kept_error_commits_its_writes,
+    a_failure_rolls_its_writes_back_unless_it_asks_to_commit,
+    an_undeclared_error_rolls_back_and_holds_nothing,
+    an_engine_on_another_store_is_refused,
     cancelling_at_any_point_leaves_all_or_nothing,
     a_failed_statement_that_is_swallowed_never_parts_result_and_writes,
     racers_in_two_processes_all_get_the_one_result,
@@ -35,17 +37,51 @@ async fn leased(bench: &Bench<impl Backend>, key: &str, result: Result<i64, Faul
     bench.operation().call(key).run(async |_| result).await
 }
 
-async fn only_a_kept_error_commits_its_writes<S: Backend>(bench: Bench<S>) {
+async fn a_failure_rolls_its_writes_back_unless_it_asks_to_commit<S: Backend>(bench: Bench<S>) {
     let operation = bench.operation();
-    for (n, fault) in [(1, Fault::Released), (2, Fault::Unknown), (3, Fault::Kept)] {
-        let failing = operation.call::<i64>("k").run_on(&bench.database, async |db, _| {
+    let faults = [
+        ("k", 1, Fault::Released),
+        ("k", 2, Fault::Unknown),
+        ("k", 3, Fault::Kept),
+        ("c", 4, Fault::Committed),
+    ];
+    for (key, n, fault) in faults {
+        let failing = operation.call::<i64>(key).run_on(&bench.database, async |db, _| {
             effect::<S>(db, n).await?;
             Err(fault)
         });
         assert!(matches!(failing.await, Err(Error::Failed(_))));
     }
     assert!(matches!(bench.run_on(&operation, "k", 9).await, Err(Error::Failed(Fault::Kept))));
-    assert_eq!(bench.effects().await, [3]);
+    assert!(matches!(bench.run_on(&operation, "c", 9).await, Err(Error::Failed(Fault::Committed))));
+    assert_eq!(bench.effects().await, [4]);
+}
+
+async fn an_undeclared_error_rolls_back_and_holds_nothing<S: Backend>(bench: Bench<S>) {
+    let operation = bench.operation();
+    let failing = operation.call::<i64>("k").run_on(&bench.database, async |db, _| {
+        effect::<S>(db, 1).await.unwrap();
+        Err("it broke")
+    });
+    assert!(matches!(failing.await, Err(Error::Failed(_))));
+    assert_eq!((bench.run_on(&operation, "k", 2).await.unwrap(), bench.effects().await), (2, vec![2]));
+}
+
+async fn an_engine_on_another_store_is_refused<S: Backend>(bench: Bench<S>) {
+    let engine = Engine::new(MemoryStore::new());
+    let (operation, inbox) =
+        (engine.operation("test", Policy::new()).unwrap(), engine.inbox("g", Policy::new()).unwrap());
+    let owned = bench.run_on(&operation, "k", 1).await.map(drop);
+    let mut transaction = bench.begin().await;
+    let unit = bench.store.unit(&mut transaction);
+    let joined = operation.call("k").run_in(unit, async |db, _| effect::<S>(db, 1).await).await.map(drop);
+    let marked = inbox.mark_if_first_seen(bench.store.unit(&mut transaction), "e").await.map(drop);
+    transaction.commit().await.unwrap();
+    for outcome in [owned, joined, marked.map_err(Error::widen)] {
+        let Err(Error::NotRun(Refusal::Store(error))) = outcome else { panic!("{outcome:?}") };
+        assert!(error.to_string().contains("memory://"), "{error}");
+    }
+    assert!(bench.effects().await.is_empty());
 }
 
 async fn cancelling_at_any_point_leaves_all_or_nothing<S: Backend>(bench: Bench<S>) {

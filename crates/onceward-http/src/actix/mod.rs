@@ -14,11 +14,12 @@ use actix_web::{Error, FromRequest, HttpMessage, HttpRequest, HttpResponse};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use http::request::Parts;
+use tokio::sync::oneshot;
 
 use self::convert::{FromActix, Incoming, ToActix};
 use crate::guard::{Guard, is_guarded_method};
 use crate::headers::IDEMPOTENCY_OUTCOME;
-use crate::{Attempt, IdempotencyLayer, RequestBody, leased};
+use crate::{Attempt, IdempotencyLayer, RequestBody, ResponseBody, leased};
 
 /// Copies one of an actix-web request's extensions to where the layer's closures see it.
 type Expose = fn(&Extensions, &mut http::Extensions);
@@ -107,8 +108,9 @@ where
         self.layer.exposed.iter().for_each(|expose| expose(&request.extensions(), &mut head.extensions));
         let (guard, inner) = (guard.clone(), self.inner.clone());
         // On a task of its own, the work goes on when the client hangs up.
-        let work = actix_web::rt::spawn(async move { serve(&guard, head, request, &*inner).await });
-        async { Ok(work.await.map_err(ErrorInternalServerError)??.map_into_right_body()) }.boxed_local()
+        let (reply, answer) = oneshot::channel();
+        actix_web::rt::spawn(async move { serve(&guard, head, request, &*inner, reply).await });
+        async { Ok(answer.await.map_err(ErrorInternalServerError)??.map_into_right_body()) }.boxed_local()
     }
 }
 
@@ -129,8 +131,8 @@ async fn serve<S, B>(
     head: Parts,
     mut request: ServiceRequest,
     inner: &S,
-) -> Result<ServiceResponse, Error>
-where
+    reply: oneshot::Sender<Result<ServiceResponse, Error>>,
+) where
     S: Service<ServiceRequest, Response = ServiceResponse<B>, Error = Error>,
     B: MessageBody + 'static,
 {
@@ -162,15 +164,23 @@ where
         handled.set(Some(Handled { origin, head, size }));
         Ok(response)
     };
-    let (response, rest) = leased::serve(guard, head, body, handler).await?;
-    if let Some(rest) = rest {
-        actix_web::rt::spawn(rest.run());
-    }
-    let Handled { origin, mut head, size } = match handled.take() {
+    let reply = |answer: Result<_, Error>| {
+        let _ = reply.send(answer.and_then(|response| respond(response, handled.take(), unhandled.take())));
+    };
+    leased::serve(guard, head, body, handler, reply).await;
+}
+
+/// With neither `handled` nor `unhandled`, the handler has panicked or still has the request.
+fn respond(
+    response: http::Response<ResponseBody<FromActix>>,
+    handled: Option<Handled>,
+    unhandled: Option<ServiceRequest>,
+) -> Result<ServiceResponse, Error> {
+    let Handled { origin, mut head, size } = match handled {
         Some(handled) => handled,
         None => {
-            let panicked = || ErrorInternalServerError("the handler panicked");
-            let origin = unhandled.take().map(|request| request.into_parts().0).ok_or_else(panicked);
+            let unanswered = || ErrorInternalServerError("the handler panicked or timed out");
+            let origin = unhandled.map(|request| request.into_parts().0).ok_or_else(unanswered);
             let head = convert::response_head(&response).map_err(ErrorInternalServerError)?;
             Handled { origin, head, size: convert::size_of(response.body()) }
         }

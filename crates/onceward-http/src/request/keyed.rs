@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Request, Response};
-use onceward::raw::{self, Compare, Recover, Stored};
+use onceward::raw::{self, Compare, Recover, Stored, Subject};
 use onceward::{BoxError, Error, Fingerprint, Recovery, Refusal, Unsettled};
 
 use super::body::Buffered;
@@ -41,30 +41,6 @@ impl<'a> Keyed<'a> {
         Self { guard, route, head, body, key, scope, credentials, fingerprint, label }
     }
 
-    /// The recipe's own comparison, if there is a recipe.
-    pub(crate) fn comparison(
-        &self,
-    ) -> Option<impl Fn(&Fingerprint, &Fingerprint) -> bool + Send + Sync + use<'a>> {
-        let recipe =
-            self.guard.fingerprinter.recipe.as_ref().filter(|_| self.route.settings().fingerprint.enabled)?;
-        Some(move |first: &Fingerprint, retry: &Fingerprint| recipe.matches(first, retry))
-    }
-
-    pub(crate) fn request<'r>(
-        &'r self,
-        comparison: &'r Option<impl Fn(&Fingerprint, &Fingerprint) -> bool + Send + Sync>,
-    ) -> raw::Request<'r> {
-        raw::Request {
-            key: &self.key,
-            scope: self.scope.as_deref(),
-            credentials: &self.credentials,
-            fingerprint: &self.fingerprint,
-            compare: comparison.as_ref().map(|compare| compare as &Compare<'r>),
-            route: &self.label,
-            recover: self.route.recover.is_some().then_some(self as &dyn Recover),
-        }
-    }
-
     pub(crate) fn replay<B>(&self, stored: &Stored) -> Response<ResponseBody<B>> {
         let readable = replay(stored, &self.guard.budget).and_then(|mut response| {
             if self.route.protocol == Protocol::Grpc {
@@ -90,6 +66,28 @@ impl<'a> Keyed<'a> {
         let mut request = Request::from_parts(self.head, body);
         request.extensions_mut().insert(Attempt(attempt.clone()));
         (request, charge)
+    }
+}
+
+impl Subject for Keyed<'_> {
+    fn request(&self) -> raw::Request<'_> {
+        let has_recipe =
+            self.guard.fingerprinter.recipe.is_some() && self.route.settings().fingerprint.enabled;
+        raw::Request {
+            key: &self.key,
+            scope: self.scope.as_deref(),
+            credentials: &self.credentials,
+            fingerprint: &self.fingerprint,
+            compare: has_recipe.then_some(self as &dyn Compare),
+            route: &self.label,
+            recover: self.route.recover.is_some().then_some(self as &dyn Recover),
+        }
+    }
+}
+
+impl Compare for Keyed<'_> {
+    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool {
+        self.guard.fingerprinter.recipe.as_ref().is_some_and(|recipe| recipe.matches(first, retry))
     }
 }
 

@@ -11,11 +11,11 @@ use http::Response;
 
 pub use self::body::ResponseBody;
 pub(crate) use self::body::Whole;
-pub(crate) use self::recorder::record;
+pub(crate) use self::recorder::{Recorded, record};
 pub(crate) use self::recording::{Piece, Recording};
 pub use self::stored::stored_response;
 pub(crate) use self::stored::{replay, stored_within};
-pub(crate) use self::stream::Stream;
+pub(crate) use self::stream::{Stream, Tail};
 use crate::headers::{IDEMPOTENCY_OUTCOME, remove_in_order};
 
 /// The response to a request that is not guarded.

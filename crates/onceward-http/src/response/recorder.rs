@@ -5,19 +5,20 @@ use futures_util::FutureExt;
 use http::Response;
 use http_body::Body;
 use onceward::BoxError;
-use onceward::raw::Lease;
+use onceward::raw::Ending;
 
 use super::{Piece, Recording, ResponseBody, Stream};
 use crate::budget::SMALL_BODY;
 use crate::guard::{Guard, Route};
 
-/// A body that is ready at once is recorded before the response leaves. Any other is left to a [`Stream`].
-pub(crate) async fn record<B>(
-    guard: &Guard,
-    route: &Route,
-    lease: Lease,
-    response: Response<B>,
-) -> (Response<ResponseBody<B>>, Option<Box<Stream<B>>>)
+pub(crate) enum Recorded<B> {
+    /// The body was ready at once, so the response leaves only after its ending is written.
+    Whole(Ending, Response<ResponseBody<B>>),
+    /// The response leaves now, and its body follows as the stream runs.
+    Streaming(Response<ResponseBody<B>>, Box<Stream<B>>),
+}
+
+pub(crate) async fn record<B>(guard: &Guard, route: &Route, response: Response<B>) -> Recorded<B>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
@@ -40,17 +41,17 @@ where
             Some(Piece::Data(data)) if recording.received <= SMALL_BODY as u64 => drop(recording.push(data)),
             Some(Piece::End) => {
                 let (ending, whole, charge) = recording.finish(&route.operation);
-                lease.end(ending).await;
-                return (Response::from_parts(head, whole.charged(charge).into()), None);
+                return Recorded::Whole(ending, Response::from_parts(head, whole.charged(charge).into()));
             }
             Some(Piece::Broken(_)) if head_is_all => {
-                lease.end(recording.broken()).await;
-                return (Response::from_parts(head, ResponseBody::default()), None);
+                return Recorded::Whole(
+                    recording.broken(),
+                    Response::from_parts(head, ResponseBody::default()),
+                );
             }
             unfinished => break unfinished,
         }
     };
-    let (stream, outlet) =
-        Stream::new(route.operation.clone(), guard.budget.clone(), lease, recording, body, unfinished);
-    (Response::from_parts(head, ResponseBody::streamed(outlet)), Some(Box::new(stream)))
+    let (stream, outlet) = Stream::new(route, guard.budget.clone(), recording, body, unfinished);
+    Recorded::Streaming(Response::from_parts(head, ResponseBody::streamed(outlet)), Box::new(stream))
 }

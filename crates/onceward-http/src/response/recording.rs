@@ -6,7 +6,7 @@ use http::{HeaderMap, StatusCode};
 use http_body::Body;
 use http_body_util::BodyExt;
 use onceward::raw::Ending;
-use onceward::{BoxError, Operation, Verdict};
+use onceward::{BoxError, Operation};
 
 use super::Whole;
 use super::stored::{StoredHead, omitted};
@@ -45,14 +45,14 @@ impl Recording {
             _ => body.size_hint().exact().or_else(|| content_length(&head.headers)),
         };
         let ceiling = length.and_then(|length| usize::try_from(length).ok());
-        let head = (judgement.whole() == Verdict::Keep)
-            .then(|| StoredHead::new(status, &head.headers, ceiling.unwrap_or(0)));
+        let head =
+            judgement.whole().is_kept().then(|| StoredHead::new(status, &head.headers, ceiling.unwrap_or(0)));
         let buffer = Some(Buffer::new(&guard.budget, ceiling.unwrap_or(usize::MAX)));
         Self { judgement, status, head, length, received: 0, buffer, trailers: None }
     }
 
     pub(crate) fn may_be_kept(&self) -> bool {
-        self.judgement.whole() == Verdict::Keep
+        self.judgement.whole().is_kept()
     }
 
     /// The next piece. Data must then be given to [`push`](Self::push). Cancelling it loses nothing.
@@ -106,23 +106,15 @@ impl Recording {
         let is_stored = self.will_be_stored(operation);
         let (data, charge) = self.buffer.take().map(Buffer::finish).unzip();
         let (data, trailers) = (data.unwrap_or_default(), self.trailers);
-        let ending = match (self.judgement.whole(), self.head) {
-            (Verdict::Keep, Some(head)) if is_stored => Ending::Keep(head.finish(trailers.as_deref(), &data)),
-            (verdict, _) => without_body(verdict, self.status),
-        };
+        let ending = self.judgement.ending(self.judgement.whole(), || match self.head {
+            Some(head) if is_stored => head.finish(trailers.as_deref(), &data),
+            _ => omitted(self.status),
+        });
         (ending, Whole { data, trailers }, charge)
     }
 
     pub(super) fn broken(&self) -> Ending {
-        without_body(self.judgement.broken(), self.status)
-    }
-}
-
-fn without_body(verdict: Verdict, status: StatusCode) -> Ending {
-    match verdict {
-        Verdict::Keep => Ending::Keep(omitted(status)),
-        Verdict::Release => Ending::Release,
-        Verdict::Unknown => Ending::Unknown,
+        self.judgement.ending(self.judgement.broken(), || omitted(self.status))
     }
 }
 

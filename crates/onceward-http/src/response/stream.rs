@@ -1,5 +1,7 @@
 //! A response that flows to the first caller as it comes, and is recorded on the way.
 
+use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -7,13 +9,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
-use onceward::raw::Lease;
-use onceward::{BoxError, Operation};
+use onceward::raw::Ending;
+use onceward::{Attempt, BoxError, Operation};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Piece, Recording};
 use crate::budget::{Budget, Charge, SMALL_BODY};
+use crate::guard::Route;
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
 const CHUNK_OVERHEAD: usize = 64;
@@ -31,15 +34,25 @@ enum Message {
     Broken(BoxError),
 }
 
-/// Reads the handler's body to its end, whatever the client does, and ends the lease before the client sees that end.
+/// Reads the handler's body to its end, whatever the client does, and holds that end back as a [`Tail`].
 pub(crate) struct Stream<B> {
     operation: Operation,
-    lease: Lease,
+    /// How long the body may be silent before the key is unknown.
+    stall_timeout: Option<Duration>,
     recording: Recording,
     body: B,
     /// A piece that was read before the stream was made.
     ahead: Option<Piece>,
     client: Client,
+}
+
+/// The end of a stream, which its client may see only once the key's ending is recorded.
+pub(crate) struct Tail {
+    client: Client,
+    /// The last data and the trailers, or why the body broke.
+    end: Result<(Bytes, Option<Box<HeaderMap>>), BoxError>,
+    /// Covers the record while it is written.
+    charge: Option<Charge>,
 }
 
 struct Client {
@@ -53,13 +66,13 @@ struct Client {
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
     pub(super) fn new(
-        operation: Operation,
+        route: &Route,
         budget: Arc<Budget>,
-        lease: Lease,
         recording: Recording,
         body: B,
         ahead: Option<Piece>,
     ) -> (Self, Outlet) {
+        let (operation, stall_timeout) = (route.operation.clone(), route.handler_timeout);
         let (queue, messages) = mpsc::unbounded_channel();
         // A response that can be stored never waits for its client.
         let window = operation.settings().response_limit + SMALL_BODY;
@@ -67,12 +80,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         let patience = operation.settings().timeout.max(LEAST_READER_PATIENCE);
         let client = Client { queue: Some(queue), room, window, budget, patience };
         (
-            Self { operation, lease, recording, body, ahead, client },
+            Self { operation, stall_timeout, recording, body, ahead, client },
             Outlet { messages, failure: None, ended: false },
         )
     }
 
-    pub(crate) async fn run(mut self) {
+    pub(crate) async fn run(mut self, attempt: Attempt) -> (Ending, Tail) {
         let patience = self.operation.settings().timeout;
         let mut unsent = self.recording.so_far();
         let mut give_up_at: Option<Instant> = None;
@@ -95,6 +108,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
                         Piece::Broken("the client has left, and the body did not end in time".into())
                     }
                     piece = self.recording.next(&mut self.body) => piece,
+                    never = end_lease_after(self.stall_timeout, &attempt) => match never {},
                 },
             };
             match piece {
@@ -114,19 +128,36 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         match outcome {
             Ok(()) => {
                 let (ending, whole, charge) = self.recording.finish(&self.operation);
-                drop(whole.data);
-                self.lease.end(ending).await;
-                drop(charge);
-                self.client.send(unsent, true).await;
-                if let Some(trailers) = whole.trailers {
+                (ending, Tail { client: self.client, end: Ok((unsent, whole.trailers)), charge })
+            }
+            Err(error) => {
+                (self.recording.broken(), Tail { client: self.client, end: Err(error), charge: None })
+            }
+        }
+    }
+}
+
+/// The body is still read afterwards, and its result counts if it comes.
+async fn end_lease_after(silence: Option<Duration>, attempt: &Attempt) -> Infallible {
+    if let Some(silence) = silence {
+        sleep(silence).await;
+        attempt.end_lease().await;
+    }
+    pending().await
+}
+
+impl Tail {
+    pub(crate) async fn send(mut self) {
+        drop(self.charge);
+        match self.end {
+            Ok((data, trailers)) => {
+                self.client.send(data, true).await;
+                if let Some(trailers) = trailers {
                     self.client.tell(Message::Trailers(trailers));
                 }
                 self.client.tell(Message::End);
             }
-            Err(error) => {
-                self.lease.end(self.recording.broken()).await;
-                self.client.tell(Message::Broken(error));
-            }
+            Err(error) => self.client.tell(Message::Broken(error)),
         }
     }
 }

@@ -70,7 +70,9 @@ async fn a_client_that_expects_continue_is_refused_before_it_sends() {
 #[tokio::test]
 async fn an_actix_handlers_error_goes_by_its_status() {
     let server = Server::plain(Actix).await;
-    for (status, fate) in [("402", "replayed"), ("500", "ran"), ("504", "outcome_unknown")] {
+    for (status, fate) in
+        [("402", "replayed"), ("400", "ran"), ("500", "outcome_unknown"), ("504", "outcome_unknown")]
+    {
         let first = server.send(post(status).with("do-status", status).with("do-error", "")).await;
         assert_eq!((first.status.as_str(), &first.body[..]), (status, &b"the handler failed"[..]));
         assert_eq!(server.send(post(status)).await.fate(), fate);

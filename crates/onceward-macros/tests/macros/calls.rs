@@ -176,6 +176,28 @@ async fn the_body_may_return_early_and_use_any_names_and_stays_send() {
 
     assert_eq!(tokio::spawn(parse("100", Cell::new(20), 3)).await.unwrap().unwrap(), 123);
     for text in ["refused", "x"] {
-        assert!(matches!(parse(text, Cell::new(0), 0).await, Err(Error::Failed(_))));
+        assert!(matches!(parse(text, Cell::new(0), 0).await, Err(Error::MayHaveRun(Doubt::Reported(_)))));
     }
+}
+
+#[tokio::test]
+async fn an_undeclared_error_runs_once_unless_on_error_releases() {
+    #[idempotent(engine = engine, name = "held", key = "k", skip(runs))]
+    async fn held(engine: &Engine, runs: &Cell<u32>) -> io::Result<()> {
+        runs.set(runs.get() + 1);
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    #[idempotent(engine = engine, name = "released", key = "k", skip(runs), on_error = "release")]
+    async fn released(engine: &Engine, runs: &Cell<u32>) -> io::Result<()> {
+        runs.set(runs.get() + 1);
+        Err(io::ErrorKind::TimedOut.into())
+    }
+
+    let (engine, runs) = (Engine::new(MemoryStore::new()), [Cell::new(0), Cell::new(0)]);
+    for _ in 0..3 {
+        assert!(matches!(held(&engine, &runs[0]).await, Err(Error::MayHaveRun(_))));
+        assert!(matches!(released(&engine, &runs[1]).await, Err(Error::Failed(_))));
+    }
+    assert_eq!(runs.map(Cell::into_inner), [1, 3]);
 }

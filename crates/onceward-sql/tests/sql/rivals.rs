@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use onceward::raw::{Ending, Request, Start, Stored};
+use onceward::raw::{Ending, InTransaction, Mode, Request, Start, Stored};
 use onceward::store::{Action, Database, Op, Reply, Rivals, StoreError, StoreErrorKind, Transaction, Write};
 use onceward::{ConflictAction, Engine, Error, Fingerprint, Handled, Policy, Refusal};
 use onceward_sql::{Isolation, SqlDatabase};
@@ -100,7 +100,7 @@ pub(crate) async fn a_waiter_lets_the_lease_holder_finish<S: Subject>() {
         };
         let waiter = engine.operation("pay", Policy::new()).unwrap().on_conflict(finish);
         let mut transaction = reading_at(&fixture, level).await;
-        match waiter.begin_in(fixture.store.join(&mut transaction), &request).await {
+        match InTransaction::new(fixture.store.join(&mut transaction)).begin(&waiter, &request).await {
             Ok(start) => assert!(matches!(start, Start::Replay(_)), "{level}"),
             Err(error) => {
                 assert!(matches!(error, Error::NotRun(Refusal::Restart(_))), "{level}: {error}");

@@ -202,7 +202,10 @@ async fn both_modes_work_under_sqlx_test(pool: sqlx::SqlitePool) {
     let mut transaction = pool.begin().await.unwrap();
     assert!(inbox.mark_if_first_seen(store.join(&mut transaction), "event").await.unwrap());
     transaction.commit().await.unwrap();
-    assert!(matches!(inbox.handle("event", |_| async { Ok::<_, ()>(()) }).await, Handled::Duplicate));
+    assert!(matches!(
+        inbox.handle_at_least_once("event", |_| async { Ok::<_, ()>(()) }).await,
+        Handled::Duplicate
+    ));
 }
 
 #[tokio::test]

@@ -112,6 +112,13 @@ async fn check_rest(world: &World, processes: &mut [Process]) {
     let running = Filter { state: Some(KeyState::Running), ..Filter::default() };
     let listed = processes[0].engine.admin().list(&running, None, 1).await;
     world.require(listed.is_ok_and(|page| page.keys.is_empty()), "no key stays in progress");
+    let admin = processes[0].engine.admin();
+    for (number, key) in world.scenario.keys.iter().enumerate() {
+        let records = admin.find(key.name).await.unwrap_or_default();
+        let state =
+            records.iter().find(|info| admin.is_in_scope(info, key.scope.as_bytes())).map(|info| info.state);
+        world.check(|oracle| oracle.shows_doubts(number, state));
+    }
     for request in 0..scenario::REQUESTS {
         for key in 0..world.scenario.keys.len() {
             processes[0].call(Call { key, request, process: 0, patience: None, is_probe: true });

@@ -1,10 +1,13 @@
 //! The rules, judged by what operations did and what callers were told.
 
+use onceward::admin::KeyState;
 use onceward::store::Bytes;
 use onceward::{Clock, Timestamp, Unsettled, Verdict};
 
 use super::scenario::{Call, Guard, Key, Kind, Scenario};
 use crate::TokioClock;
+
+const DOUBT_IS_KEPT: &str = "a doubt is never lost";
 
 /// The rule that was broken, if any.
 pub(super) type Checked = Result<(), &'static str>;
@@ -33,10 +36,17 @@ pub(super) enum Answer {
 struct Run {
     site: Site,
     attempt: u32,
+    request: usize,
     /// When its call arrived.
     arrived: Timestamp,
     receipt: Option<String>,
     ended: Option<(Verdict, Timestamp)>,
+}
+
+impl Run {
+    fn ended_unknown(&self) -> bool {
+        matches!(self.ended, Some((Verdict::Unknown, _)))
+    }
 }
 
 #[derive(Clone, Default)]
@@ -85,9 +95,42 @@ impl Oracle {
         })
     }
 
+    /// A key in doubt stays bound to its request, and from its first doubt on each attempt has a number of its own.
+    pub(super) fn keeps_doubts(&self, site: Site, attempt: u32, request: usize) -> Checked {
+        require(self.doubts(site.key).all(|run| run.request == request), DOUBT_IS_KEPT)?;
+        let mut since_doubt = self.runs_at(site).skip_while(|run| run.attempt == 1 && !run.ended_unknown());
+        let may_have_expired = self.keys[site.key].short_ttl.is_some();
+        require(
+            may_have_expired || since_doubt.all(|run| run.attempt != attempt),
+            "no attempt number repeats after a doubt",
+        )
+    }
+
+    /// At rest, a key shows each doubt that no result and no hook has settled.
+    pub(super) fn shows_doubts(&self, key: usize, state: Option<KeyState>) -> Checked {
+        let is_shown = |run: &Run| match state {
+            Some(KeyState::Unknown | KeyState::Done) => true,
+            Some(KeyState::Failed) => self.receipt(run.site).is_some(),
+            _ => false,
+        };
+        require(self.doubts(key).all(is_shown), DOUBT_IS_KEPT)
+    }
+
+    /// The runs that may have had an effect of their own, and that no hook has fenced.
+    fn doubts(&self, key: usize) -> impl Iterator<Item = &Run> {
+        let is_resumable = self.keys[key].kind == Kind::Steps { resumable: true };
+        let runs = self.runs.iter().enumerate().filter(move |(number, run)| {
+            run.site.key == key
+                && run.ended_unknown()
+                && !(is_resumable && run.site.step.is_empty())
+                && !self.is_fenced(*number)
+        });
+        runs.map(|(_, run)| run)
+    }
+
     /// Gives the run's number.
-    pub(super) fn start(&mut self, site: Site, attempt: u32, arrived: Timestamp) -> usize {
-        self.runs.push(Run { site, attempt, arrived, receipt: None, ended: None });
+    pub(super) fn start(&mut self, site: Site, attempt: u32, request: usize, arrived: Timestamp) -> usize {
+        self.runs.push(Run { site, attempt, request, arrived, receipt: None, ended: None });
         self.runs.len() - 1
     }
 
@@ -168,7 +211,7 @@ impl Oracle {
         let is_held = matches!(self.keys[call.key].kind, Kind::Effect(Guard::Hold) | Kind::Steps { .. });
         let left_in_doubt = |run: &Run| {
             run.site.key == call.key
-                && matches!(run.ended, Some((Verdict::Unknown, _)))
+                && run.ended_unknown()
                 && (run.site.guard == Guard::Hold || !call.is_probe)
         };
         (is_held && self.facts[call.key].met_a_crash) || self.runs.iter().any(left_in_doubt)

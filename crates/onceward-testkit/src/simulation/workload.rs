@@ -27,6 +27,7 @@ enum Mishap {
     Declined(String),
     Unreachable,
     TimedOut,
+    Unexplained,
 }
 
 impl Failure for Mishap {
@@ -35,6 +36,7 @@ impl Failure for Mishap {
             Self::Declined(_) => Verdict::Keep,
             Self::Unreachable => Verdict::Release,
             Self::TimedOut => Verdict::Unknown,
+            Self::Unexplained => Verdict::Undeclared,
         }
     }
 
@@ -98,7 +100,7 @@ impl Caller {
                 Guard::Recover => step.recover(move |attempt| self.recover(site, attempt)),
             };
             let result = step.run(|_| self.perform(site, attempt.number())).await;
-            receipts += &result.inspect_err(|error| run.verdict = error.verdict())?;
+            receipts += &result.inspect_err(|error| run.verdict = verdict_of_step(error))?;
             self.link.work().await;
         }
         run.verdict = Verdict::Keep;
@@ -122,7 +124,8 @@ impl Caller {
         world.check(|oracle| oracle.effect(run.number, &receipt));
         self.link.work().await;
         let result = match luck {
-            ..40 => return Err(Mishap::TimedOut),
+            ..38 => return Err(Mishap::TimedOut),
+            38..40 => return Err(Mishap::Unexplained),
             40..42 => std::panic::resume_unwind(Box::new(PlannedPanic)),
             // A hook can't answer with an error, and a declined step would end its operation early.
             42..50 if site.step.is_empty() && site.guard != Guard::Recover => Err(Mishap::Declined(receipt)),
@@ -152,7 +155,8 @@ impl Caller {
         self.ran.store(true, Relaxed);
         world.note(format_args!("attempt {attempt} starts at {site:?} in process {}", self.call.process));
         world.check(|oracle| oracle.may_start(site, self.arrived));
-        let number = world.oracle.lock().start(site, attempt, self.arrived);
+        world.check(|oracle| oracle.keeps_doubts(site, attempt, self.call.request));
+        let number = world.oracle.lock().start(site, attempt, self.call.request, self.arrived);
         Run { world, number, verdict: Verdict::Unknown }
     }
 
@@ -175,14 +179,26 @@ impl Drop for Run<'_> {
     }
 }
 
+fn verdict_of_step(error: &Error<Mishap>) -> Verdict {
+    match error.verdict() {
+        Verdict::PassedOn => Verdict::Release,
+        verdict => verdict,
+    }
+}
+
 fn answer(result: Result<String, Error<Mishap>>) -> Answer {
     match result {
         Ok(receipts) | Err(Error::Failed(Mishap::Declined(receipts))) => Answer::Final(receipts),
         Err(Error::Failed(_)) => Answer::Failed,
         Err(Error::NotRun(Refusal::RequestMismatch)) => Answer::Mismatch,
-        Err(Error::NotRun(Refusal::InProgress)) => Answer::InProgress,
-        Err(Error::NotRun(Refusal::Store(_))) => Answer::StoreFailed,
-        Err(Error::MayHaveRun(Doubt::Unsettled | Doubt::Reported(_))) => Answer::Unknown,
+        Err(Error::NotRun(refusal) | Error::MayHaveRun(Doubt::Interrupted(refusal))) => match refusal {
+            Refusal::InProgress => Answer::InProgress,
+            Refusal::Store(_) => Answer::StoreFailed,
+            other => Answer::Unexpected(format!("{other:?}")),
+        },
+        Err(Error::MayHaveRun(Doubt::Unsettled | Doubt::Undeclared { .. } | Doubt::Reported(_))) => {
+            Answer::Unknown
+        }
         Err(other) => Answer::Unexpected(format!("{other:?}")),
     }
 }

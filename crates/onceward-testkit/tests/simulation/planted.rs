@@ -122,3 +122,26 @@ fn a_lease_that_never_lapses_is_caught() {
         }
     });
 }
+
+#[test]
+fn an_unknown_ending_that_deletes_its_record_is_caught() {
+    is_caught("a doubt is never lost", |op, _| {
+        if let Action::Update(write @ Write { result: None, .. }) = &op.action
+            && write.lease.is_zero()
+            && !write.head.is_empty()
+        {
+            op.action = Action::Release(write.owner);
+        }
+    });
+}
+
+#[test]
+fn a_reopening_that_deletes_its_record_is_caught() {
+    is_caught("no attempt number repeats after a doubt", |op, _| {
+        if let Action::Update(Write { result: Some(result), owner, .. }) = &op.action
+            && result[..] == [4]
+        {
+            op.action = Action::Release(*owner);
+        }
+    });
+}

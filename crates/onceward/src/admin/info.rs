@@ -18,6 +18,8 @@ pub enum KeyState {
     Done,
     /// It failed after some of its steps. A retry of the same request goes on from there.
     Failed,
+    /// It is free, as if it had no record. Only its count of attempts is kept, since one of them was in doubt.
+    Released,
 }
 
 impl KeyState {
@@ -28,6 +30,7 @@ impl KeyState {
             Self::Unknown => "unknown",
             Self::Done => "done",
             Self::Failed => "failed",
+            Self::Released => "released",
         }
     }
 }
@@ -110,11 +113,14 @@ impl KeyInfo {
         let head = Head::decode(head)?;
         (self.key, self.operation, self.route) = (head.key.into(), head.operation.into(), head.route.into());
         (self.attempt, self.claimed_at) = (head.attempt, head.claimed_at());
-        for (name, state) in Journal::decode(head.journal)?.steps() {
+        for (name, state) in Journal::of(&head)?.steps() {
             match state {
                 StepState::Open(_) => self.open_steps.push(name.into()),
                 StepState::Finished(_) => self.finished_steps.push(name.into()),
             }
+        }
+        if self.state == KeyState::Failed && self.open_steps.is_empty() && self.finished_steps.is_empty() {
+            self.state = KeyState::Released;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use self::info::{KeyInfo, KeyState};
 use crate::engine::{STORE_PATIENCE, sweep_once, within};
 use crate::raw::Stored;
-use crate::record::{Entry, REOPENED};
+use crate::record::{Entry, Head, OPERATION, REOPENED};
 use crate::store::{Action, Bytes, FOREVER, Op, Owner, RecordId, Reply, Scan, StoreError, Write};
 use crate::{Engine, Timestamp};
 
@@ -21,7 +21,7 @@ const RECORDS_PER_SCAN: usize = 1000;
 #[derive(Clone, Copy, Debug)]
 pub struct Admin<'a>(&'a Engine);
 
-/// Selects keys. What is unset selects all.
+/// Selects keys. What is unset selects all, except that released keys are found only by their key or state.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     /// Only this key, in any operation and scope.
@@ -150,20 +150,21 @@ impl Admin<'_> {
         }
     }
 
-    /// Settles an unknown key: it did not happen, so a retry runs. Its finished steps stay finished.
+    /// Settles an unknown key: it did not happen, so a retry runs as the next attempt. Its finished steps stay finished.
     pub async fn release(self, info: &KeyInfo) -> Result<(), AdminError> {
         require_unknown(info)?;
-        if info.finished_steps.is_empty() && info.open_steps.is_empty() {
+        if info.unreadable.is_some() {
             return self.delete(info).await;
         }
-        self.reopen(info, info.open_steps.iter().map(|name| Entry::Failed { name }), true).await
+        let names = info.open_steps.iter().map(String::as_str).chain([OPERATION]);
+        self.reopen(info, names.map(|name| Entry::Failed { name }), true).await
     }
 
     /// Settles an unknown key: it happened, and for `ttl` retries get `result`. For a function that is
     /// [`Stored::Value`] of what its codec would give.
     pub async fn resolve(self, info: &KeyInfo, result: &Stored, ttl: Duration) -> Result<(), AdminError> {
         require_unknown(info)?;
-        let sealed = self.0.0.sealer.seal(&info.id, "", result);
+        let sealed = self.0.0.sealer.seal(&info.id, OPERATION, result);
         self.replace(
             info,
             Write::done(info.head.clone(), sealed, ttl.clamp(Duration::from_millis(1), FOREVER)),
@@ -182,11 +183,11 @@ impl Admin<'_> {
         self.reopen(info, [Entry::Finished { name, result }], info.open_steps.len() == 1).await
     }
 
-    /// Drops a done or failed key and its cached copy, so that a retry runs again from the start. A copy in another
-    /// process's memory lives on for up to a minute.
+    /// Drops a done, failed or released key and its cached copy, so that a retry runs again as attempt 1. A copy in
+    /// another process's memory lives on for up to a minute.
     pub async fn forget(self, info: &KeyInfo) -> Result<(), AdminError> {
         let remedy = match info.state {
-            KeyState::Done | KeyState::Failed => None,
+            KeyState::Done | KeyState::Failed | KeyState::Released => None,
             KeyState::Running => Some("wait until it ends"),
             KeyState::Unknown => Some("release or resolve it"),
         };
@@ -226,7 +227,8 @@ impl Admin<'_> {
         entries: impl IntoIterator<Item = Entry<'_>>,
         is_settled: bool,
     ) -> Result<(), AdminError> {
-        let mut head = info.head.to_vec();
+        // Encoded anew, since an earlier format lacks some kinds of entry.
+        let mut head = Head::decode(&info.head).map_err(|_| AdminError::Changed)?.encode().to_vec();
         entries.into_iter().for_each(|entry| entry.append_to(&mut head));
         let write = Write::done(head.into(), Bytes::from_static(REOPENED), info.time_left());
         self.replace(info, Write { result: write.result.filter(|_| is_settled), ..write }).await
@@ -255,7 +257,9 @@ impl Admin<'_> {
 impl Filter {
     fn selects(&self, info: &KeyInfo) -> bool {
         self.key.as_ref().is_none_or(|key| *key == info.key || info.unreadable.is_some())
-            && self.state.is_none_or(|state| state == info.state)
+            && self
+                .state
+                .map_or(self.key.is_some() || info.state != KeyState::Released, |state| state == info.state)
             && self.since.is_none_or(|since| info.claimed_at >= since)
             && self.until.is_none_or(|until| info.claimed_at < until)
     }
@@ -271,7 +275,9 @@ fn require_unknown(info: &KeyInfo) -> Result<(), AdminError> {
     let remedy = match info.state {
         KeyState::Unknown => return Ok(()),
         KeyState::Running => "wait until it ends or its lease lapses",
-        KeyState::Done | KeyState::Failed => "only an unknown key can be settled; `forget` drops this one",
+        KeyState::Done | KeyState::Failed | KeyState::Released => {
+            "only an unknown key can be settled; `forget` drops this one"
+        }
     };
     Err(AdminError::WrongState { state: info.state, remedy })
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::{Busy, Engine, STORE_PATIENCE};
 use crate::Signal;
 use crate::raw::Detached;
-use crate::store::{Op, Reply};
+use crate::store::{Action, Op, Reply, StoreError, Write};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -15,17 +15,25 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Delivery {
     busy: Busy,
     op: Op,
+    if_late: Option<Box<(Instant, Op)>>,
 }
 
 impl Delivery {
     pub(crate) fn new(busy: Busy, op: Op) -> Self {
-        Self { busy, op }
+        Self { busy, op, if_late: None }
+    }
+
+    /// From the given time on, sends the given write in place of the first.
+    pub(crate) fn if_late(self, if_late: Option<(Instant, Op)>) -> Self {
+        Self { if_late: if_late.map(Box::new), ..self }
     }
 
     /// Waits for the reply as long as a caller can. The write goes on if that runs out, or if this is cancelled, and
-    /// `then` is called with its reply in any case.
+    /// `then` is called with its reply in any case. A completion that is refused is answered with what the store holds.
     pub(crate) async fn attend(self, then: impl FnOnce(&Reply) + Send + 'static) -> Option<Reply> {
-        if let Some(reply) = self.busy.engine().0.batcher.now(&self.op) {
+        if let Some(reply) =
+            self.busy.engine().0.batcher.now(self.op()).filter(|reply| *reply == Reply::Applied)
+        {
             then(&reply);
             return Some(reply);
         }
@@ -68,11 +76,28 @@ impl Delivery {
         }));
     }
 
+    fn op(&self) -> &Op {
+        match self.if_late.as_deref() {
+            Some((deadline, late)) if *deadline <= Instant::now() => late,
+            _ => &self.op,
+        }
+    }
+
+    async fn send(&self) -> Result<Reply, StoreError> {
+        let (batcher, op) = (&self.busy.engine().0.batcher, self.op());
+        match (batcher.send(op).await?, &op.action) {
+            (Reply::Refused, Action::Update(Write { result: Some(_), .. })) => {
+                batcher.send(&Op { id: op.id, action: Action::Read }).await
+            }
+            (reply, _) => Ok(reply),
+        }
+    }
+
     async fn land(&self) -> Reply {
         let mut pause = FIRST_PAUSE;
         loop {
             let sent = Instant::now();
-            match self.busy.engine().0.batcher.send(&self.op).await {
+            match self.send().await {
                 Ok(Reply::Locked | Reply::Full) | Err(_) => tokio::time::sleep_until(sent + pause).await,
                 Ok(reply) => return reply,
             }

@@ -1,7 +1,6 @@
 //! Renews all leases from one task, so that short work needs no timer, and busy work is renewed too.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -42,6 +41,7 @@ impl Renewer {
     pub(crate) fn add(held: &Arc<Held>, since: Instant) -> usize {
         let engine = &held.operation.engine;
         let due = since + interval(held);
+        held.lease.confirm(since, held.operation.settings().lease);
         let mut state = engine.0.renewer.state.lock();
         let slot = state.leases.insert(Entry { held: held.clone(), due: Some(due) });
         wake_by(engine, state, due);
@@ -126,14 +126,23 @@ fn renew_due(engine: &Engine) -> Option<Instant> {
 }
 
 async fn renew(slot: usize, held: Arc<Held>) {
-    let (engine, sent) = (&held.operation.engine, Instant::now());
-    let due = match engine.0.batcher.send(&held.renewal(held.operation.settings().lease)).await {
+    if held.lease.is_over() {
+        return;
+    }
+    let (engine, sent, lease) = (&held.operation.engine, Instant::now(), held.operation.settings().lease);
+    let due = match engine.0.batcher.send(&held.renewal(lease)).await {
         // The ending may have overtaken it in another lane, and the lease would then live again.
-        Ok(Reply::Applied) if held.ended_unknown.load(SeqCst) => {
+        Ok(Reply::Applied) if held.lease.is_over() => {
             return drop(engine.0.batcher.send(&held.renewal(Duration::ZERO)).await);
         }
-        Ok(Reply::Applied) => sent + interval(&held),
-        Ok(Reply::Refused) => return,
+        Ok(Reply::Applied) => {
+            held.lease.confirm(sent, lease);
+            sent + interval(&held)
+        }
+        Ok(Reply::Refused) => {
+            held.lease.end();
+            return;
+        }
         _ => Instant::now() + (interval(&held) / 2).min(LONGEST_RETRY_PAUSE),
     };
     let mut state = engine.0.renewer.state.lock();
@@ -147,6 +156,7 @@ async fn renew(slot: usize, held: Arc<Held>) {
 pub(super) async fn end_all(engine: &Engine) {
     let stop = |(_, entry): (_, &mut Entry)| {
         entry.due = None;
+        entry.held.lease.end();
         entry.held.renewal(Duration::ZERO)
     };
     let endings: Vec<_> = engine.0.renewer.state.lock().leases.iter_mut().map(stop).collect();

@@ -6,11 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use tokio::sync::Notify;
 
 use super::{Engine, sweeper};
-use crate::Refusal;
-
-tokio::task_local! {
-    static ADMITTED: ();
-}
+use crate::{Refusal, nesting};
 
 pub(super) struct Work {
     count: AtomicUsize,
@@ -57,18 +53,14 @@ impl Busy {
         // Counted before the checks, so that a drain that has closed the engine sees every call that got in.
         let busy = Self::follow_up(engine);
         let work = &engine.0.work;
-        if work.is_closed() && ADMITTED.try_get().is_err() {
+        // An operation's nested calls get in during a drain, or it could not finish.
+        if work.is_closed() && !nesting::is_nested() {
             Err(Refusal::Overloaded("the server is shutting down"))
         } else if work.count() > work.most {
             Err(Refusal::Overloaded("too much work is in flight"))
         } else {
             Ok(busy)
         }
-    }
-
-    /// Lets an admitted operation's nested calls in during a drain, or it could not finish.
-    pub(crate) fn within<F: Future>(operation: F) -> impl Future<Output = F::Output> {
-        ADMITTED.scope((), operation)
     }
 
     /// Counts work that an admitted call leaves behind, which can't be refused.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer};
 
 use super::values::StatusPattern;
 use super::{
-    BodyStrategy, Code, Credentials, Dialect, EmptyBody, KeyFormat, OnConflict, OnUnknown, Size, Span,
+    BodyStrategy, Code, Credentials, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, Size,
+    Span,
 };
 
 /// In YAML, a section whose lines are all commented out is null.
@@ -80,6 +81,7 @@ policy_and_route! {
     lease: Option<Span> = "filled",
     timeout: Option<Span> = "filled",
     on_conflict: Option<OnConflict> = "filled",
+    on_error: Option<OnError> = "filled",
     on_unknown: Option<OnUnknown> = "filled",
     keep: Option<Vec<StatusPattern>> = "filled",
     unknown: Option<Vec<StatusPattern>> = "filled",
@@ -140,10 +142,12 @@ impl Policy {
         ttl(impl Into<Span>) => ttl = Into::into;
         /// How long a holder may be silent before its key is unknown. 30 seconds by default.
         lease(impl Into<Span>) => lease = Into::into;
-        /// How long an HTTP exchange may stall. 5 minutes by default.
+        /// How long an HTTP handler may take to answer, or its response may stall. 5 minutes by default.
         timeout(impl Into<Span>) => timeout = Into::into;
         /// What a duplicate does while the first call runs. It is rejected by default.
         on_conflict(OnConflict) => on_conflict = Into::into;
+        /// What a failure that declares nothing does to its key. It makes the key unknown by default.
+        on_error(OnError) => on_error = Into::into;
         /// What a retry does after a crash. It is held by default.
         on_unknown(OnUnknown) => on_unknown = Into::into;
         /// The HTTP statuses and classes that are replayed. `["2xx", "3xx", "402"]` by default.

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::values::StatusPattern;
 use super::{
-    BodyStrategy, Dialect, EmptyBody, FingerprintSettings, KeyFormat, KeySource, OnConflict, OnUnknown,
-    Policy, PolicyError, ScopeSource, Settings, Size, Span, StatusTable, WaitSettings,
+    BodyStrategy, Dialect, EmptyBody, FingerprintSettings, KeyFormat, KeySource, OnConflict, OnError,
+    OnUnknown, Policy, PolicyError, ScopeSource, Settings, Size, Span, StatusTable, WaitSettings,
 };
 use crate::Verdict;
 use crate::fingerprint::Selection;
@@ -56,6 +56,7 @@ impl<'a> Merge<'a> {
             lease: self.pick_span("lease", |layer| layer.lease, seconds(30)),
             timeout: self.pick_span("timeout", |layer| layer.timeout, seconds(300)),
             on_conflict: self.pick("on_conflict", |layer| layer.on_conflict, OnConflict::Reject),
+            on_error: self.pick("on_error", |layer| layer.on_error, OnError::Hold),
             on_unknown: self.pick("on_unknown", |layer| layer.on_unknown, OnUnknown::Hold),
             status_table: self.status_table(),
             dialect: self.pick("dialect", |layer| layer.dialect, Dialect::Ietf),

@@ -35,7 +35,9 @@ use self::merge::Merge;
 pub use self::merge::Origin;
 pub use self::settings::{Credentials, FingerprintSettings, KeySource, ScopeSource, Settings, WaitSettings};
 pub use self::statuses::{Code, StatusTable};
-pub use self::values::{BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnUnknown, Size, Span};
+pub use self::values::{
+    BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, Size, Span,
+};
 
 /// A setting that can't be used. It names the place and the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

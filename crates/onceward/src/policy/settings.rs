@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BodyStrategy, Code, Dialect, EmptyBody, KeyFormat, OnConflict, OnUnknown, StatusTable};
+use super::{BodyStrategy, Code, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, StatusTable};
 use crate::fingerprint::Selection;
 
 /// The settings of one operation or route. [`Policy`](super::Policy) describes each.
@@ -22,6 +22,8 @@ pub struct Settings {
     pub timeout: Duration,
     /// `on_conflict`.
     pub on_conflict: OnConflict,
+    /// `on_error`.
+    pub on_error: OnError,
     /// `on_unknown`.
     pub on_unknown: OnUnknown,
     /// `keep` and `unknown`.

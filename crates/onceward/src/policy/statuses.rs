@@ -93,15 +93,21 @@ impl StatusTable {
         Self { rules }
     }
 
-    /// What an answer with this status does to its key.
-    pub fn verdict(&self, status: u16) -> Verdict {
+    /// What an answer with this status does to its key. A 503 counts as a refusal if it `has_retry_after`: without
+    /// that, servers also send it when they give up on a handler that is still running.
+    pub fn verdict(&self, status: u16, has_retry_after: bool) -> Verdict {
         let covers = |(set, verdict): &&(Statuses, Verdict)| match *set {
             Statuses::One(named) => named == status,
             Statuses::Class(class) => {
                 class == status / 100 && !(*verdict == Verdict::Keep && INVITE_A_RETRY.contains(&status))
             }
         };
-        self.rules.iter().find(covers).map_or(Verdict::Release, |(_, verdict)| *verdict)
+        match (self.rules.iter().find(covers), status) {
+            (Some((_, verdict)), _) => *verdict,
+            (None, ..=499 | 501) => Verdict::Release,
+            (None, 503) if has_retry_after => Verdict::Release,
+            (None, _) => Verdict::Undeclared,
+        }
     }
 }
 

@@ -38,6 +38,16 @@ choice! {
 }
 
 choice! {
+    /// What a failure does to its key when nothing says whether it had its effect: a catch-all error, or a 500.
+    OnError {
+        /// The key is unknown.
+        Hold,
+        /// The key is released, so a retry runs, and the effect may happen twice.
+        Release,
+    }
+}
+
+choice! {
     /// The shape of the engine's own HTTP answers.
     Dialect {
         /// `application/problem+json`.

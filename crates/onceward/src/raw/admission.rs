@@ -6,14 +6,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Recovery, Request, Start, Stored, Unsettled, ask};
-use crate::attempt::{Held, Mode};
-use crate::decision::{Claimant, Decision, decide};
+use super::{Findings, Recover, Request, Start, Stored, ask};
+use crate::attempt::{Guarding, Held};
+use crate::decision::{Claimant, Evidence, Next, Rules, decide};
 use crate::engine::{STORE_PATIENCE, Waiter, within};
-use crate::policy::{KeyFormat, OnConflict, OnUnknown};
-use crate::record::{Head, caller_digest, downstream_key};
+use crate::policy::{KeyFormat, OnConflict};
+use crate::record::{Head, Journal, OPERATION, Run, caller_digest, downstream_key};
 use crate::step::Progress;
-use crate::store::{Action, Bytes, Op, Owner, Record, RecordId, Reply, StoreError, Write};
+use crate::store::{Action, Op, Owner, Record, RecordId, Reply, StoreError, Write};
 use crate::{Conflict, ConflictAction, Doubt, Error, Operation, Outcome, Refusal, Timestamp};
 
 const LONGEST_KEY: usize = 1024;
@@ -23,7 +23,7 @@ const MOST_LOST_RACES: u32 = 8;
 
 /// Where claims are written: through the batcher, or inside a transaction.
 pub(crate) trait Ledger: Send {
-    const MODE: Mode;
+    const GUARDING: Guarding;
     /// Whether what it reads is committed, and not perhaps its own transaction's write.
     const READS_COMMITTED: bool;
 
@@ -43,13 +43,18 @@ pub(crate) struct Admission<'a> {
     started: Instant,
     /// The attempt that this call last met.
     met: u32,
+    /// The attempt that this call last asked a hook about, whose number must not come again.
+    doubted: u32,
+    /// The result, if it is known beforehand and is therefore written with the claim.
+    result: Option<&'a Stored>,
 }
 
 /// What to do about a record that was found.
-enum Next {
+pub(crate) enum Judged {
     Replay(Stored),
     Wait,
-    TakeOver,
+    /// Run as the attempt with this number, after this write.
+    TakeOver(u32, Write),
     LookAgain,
 }
 
@@ -67,13 +72,17 @@ impl<'a> Admission<'a> {
         let scope = request.scope.unwrap_or_default();
         let id = operation.engine.0.namespace.record_id(operation.name(), scope, request.key);
         let caller = (!request.credentials.is_empty()).then(|| caller_digest(&id, request.credentials));
-        Ok(Self { operation, request, id, caller, started: Instant::now(), met: 0 })
+        Ok(Self { operation, request, id, caller, started: Instant::now(), met: 0, doubted: 0, result: None })
+    }
+
+    pub(crate) fn with_result(self, result: Option<&'a Stored>) -> Self {
+        Self { result, ..self }
     }
 
     /// Claims the key or finds its answer, and tells the listeners unless the call now runs.
     pub(crate) async fn enter<L: Ledger>(mut self, ledger: &mut L) -> Result<Start<Arc<Held>>, Error> {
         if !self.operation.settings().enabled {
-            return Ok(Start::Run(self.hold(Mode::Unguarded, 1, self.first_claim())));
+            return Ok(Start::Run(self.hold(Guarding::Unguarded, 1, self.first_claim())));
         }
         let mut waiter = None;
         let start = match self.cached().await {
@@ -101,8 +110,8 @@ impl<'a> Admission<'a> {
         let copy = Box::pin(self.operation.cache()?.get(&self.id)).await?;
         let head = Head::decode(&copy.head).ok()?;
         self.met = head.attempt;
-        match decide(self.claimant(), &head, &copy).ok()? {
-            Decision::Replay(sealed) => self.operation.engine.0.sealer.open(&self.id, "", sealed).ok(),
+        match self.decide(&copy, &head, Evidence::NONE).ok()? {
+            Next::Replay(sealed) => self.operation.engine.0.sealer.open(&self.id, OPERATION, sealed).ok(),
             _ => None,
         }
     }
@@ -117,7 +126,7 @@ impl<'a> Admission<'a> {
             let (write, asked) = (self.first_claim(), Instant::now());
             let claim = Op { id: self.id, action: Action::Claim(write.clone()) };
             let record = match ledger.claim(&claim).await.map_err(Refusal::from)? {
-                Reply::Applied => return Ok(Start::Run(self.hold(L::MODE, 1, write))),
+                Reply::Applied => return Ok(Start::Run(self.hold(L::GUARDING, self.doubted + 1, write))),
                 Reply::Found(record) => Some(record),
                 Reply::Locked => None,
                 Reply::Full => return Err(Refusal::Overloaded("the idempotency store is full").into()),
@@ -125,23 +134,22 @@ impl<'a> Admission<'a> {
             };
             let next = match &record {
                 Some(record) => self.judge(record, ledger).await?,
-                None => Next::Wait,
+                None => Judged::Wait,
             };
             match (next, record) {
-                (Next::Replay(stored), Some(record)) => {
+                (Judged::Replay(stored), Some(record)) => {
                     self.fill_cache(&record, asked, L::READS_COMMITTED);
                     return Ok(Start::Replay(stored));
                 }
-                (Next::TakeOver, Some(record)) => {
-                    let (number, write) = self.next_claim(&record)?;
+                (Judged::TakeOver(number, write), Some(record)) => {
                     let takeover =
                         Op { id: self.id, action: Action::TakeOver(record.version(), write.clone()) };
                     if ledger.claim(&takeover).await.map_err(Refusal::from)? == Reply::Applied {
-                        return Ok(Start::Run(self.hold(L::MODE, number, write)));
+                        return Ok(Start::Run(self.hold(L::GUARDING, number, write)));
                     }
                     lost_races += 1;
                 }
-                (Next::LookAgain, _) => lost_races += 1,
+                (Judged::LookAgain, _) => lost_races += 1,
                 _ => {
                     conflicts += 1;
                     ledger.step_back().await;
@@ -154,56 +162,79 @@ impl<'a> Admission<'a> {
         Err(Refusal::InProgress.into())
     }
 
-    async fn judge(&mut self, record: &Record, ledger: &mut impl Ledger) -> Result<Next, Error> {
+    async fn judge(&mut self, record: &Record, ledger: &mut impl Ledger) -> Result<Judged, Error> {
         let head = Head::decode(&record.head)?;
         self.met = head.attempt;
-        match decide(self.claimant(), &head, record)? {
-            Decision::CallerMismatch => Err(Refusal::CallerMismatch.into()),
-            Decision::RequestMismatch => Err(Refusal::RequestMismatch.into()),
-            Decision::InProgress => Ok(Next::Wait),
-            Decision::Replay(sealed) => {
-                Ok(Next::Replay(self.operation.engine.0.sealer.open(&self.id, "", sealed)?))
+        let Some(hook) = self.request.recover else { return self.judge_alone(record) };
+        match self.decide(record, &head, Evidence::Pending)? {
+            Next::Recover(runs) => {
+                ledger.step_back().await;
+                self.doubted = head.attempt.min(u32::MAX - 1);
+                Box::pin(self.recover(hook, record, &head, &runs)).await
             }
-            Decision::Resume => Ok(Next::TakeOver),
-            Decision::Unknown { step_held } => Box::pin(self.settle(record, &head, step_held, ledger)).await,
+            next => self.prepare(next, &head),
         }
     }
 
-    /// Asks the recover hook, and then `on_unknown`.
-    async fn settle(
+    /// Judges a record with no hook to ask.
+    pub(crate) fn judge_alone(&self, record: &Record) -> Result<Judged, Error> {
+        let head = Head::decode(&record.head)?;
+        self.prepare(self.decide(record, &head, Evidence::NONE)?, &head)
+    }
+
+    async fn recover(
         &self,
+        hook: &dyn Recover,
         record: &Record,
         head: &Head<'_>,
-        step_held: bool,
-        ledger: &mut impl Ledger,
-    ) -> Result<Next, Error> {
+        runs: &[Run],
+    ) -> Result<Judged, Error> {
         let (settings, shared) = (self.operation.settings(), &self.operation.engine.0);
-        let recovery = match self.request.recover {
-            Some(hook) => {
-                ledger.step_back().await;
-                let question = Unsettled {
-                    key: self.request.key.into(),
-                    attempt: head.attempt,
-                    downstream_key: downstream_key(&self.id, ""),
-                    claimed_at: head.claimed_at(),
-                };
-                ask(hook, question, settings.recover_timeout).await
+        match ask(hook, head, &downstream_key(&self.id, OPERATION), runs, settings.recover_timeout).await {
+            Findings::NotDone(cleared) => {
+                self.prepare(self.decide(record, head, Evidence::NotDone(&cleared))?, head)
             }
-            None => Recovery::CantTell,
-        };
-        let reruns = settings.on_unknown == OnUnknown::Rerun || self.operation.plan.resumable;
-        match recovery {
-            Recovery::Done(stored) => {
-                let write =
-                    Write::done(record.head.clone(), shared.sealer.seal(&self.id, "", &stored), settings.ttl);
+            Findings::Done(stored) => {
+                let sealed = shared.sealer.seal(&self.id, OPERATION, &stored);
+                let write = Write::done(record.head.clone(), sealed, settings.ttl);
                 let op = Op { id: self.id, action: Action::TakeOver(record.version(), write) };
                 let reply = within(STORE_PATIENCE, shared.batcher.send(&op)).await.map_err(Refusal::from)?;
-                Ok(if reply == Reply::Applied { Next::Replay(stored) } else { Next::LookAgain })
+                Ok(if reply == Reply::Applied { Judged::Replay(stored) } else { Judged::LookAgain })
             }
-            Recovery::NotDone if !step_held => Ok(Next::TakeOver),
-            Recovery::CantTell if !step_held && reruns => Ok(Next::TakeOver),
-            _ => Err(Error::MayHaveRun(Doubt::Unsettled)),
         }
+    }
+
+    fn decide<'r>(
+        &self,
+        record: &'r Record,
+        head: &Head<'r>,
+        evidence: Evidence<'_>,
+    ) -> Result<Next<'r>, Error> {
+        let claimant = Claimant {
+            caller: self.caller(),
+            fingerprint: self.request.fingerprint,
+            compare: self.request.compare,
+        };
+        let rules = Rules {
+            on_unknown: self.operation.settings().on_unknown,
+            resumable: self.operation.plan.resumable,
+        };
+        decide(record, head, claimant, rules, evidence)
+    }
+
+    /// Opens the result or makes the write that a decision calls for.
+    fn prepare(&self, next: Next<'_>, last: &Head<'_>) -> Result<Judged, Error> {
+        let number = last.attempt.saturating_add(1);
+        Ok(match next {
+            Next::Replay(_) if let Some(known) = self.result => Judged::Replay(known.clone()),
+            Next::Replay(sealed) => {
+                Judged::Replay(self.operation.engine.0.sealer.open(&self.id, OPERATION, sealed)?)
+            }
+            Next::Wait => Judged::Wait,
+            Next::Recover(_) => Judged::LookAgain,
+            Next::Resume(journal) => Judged::TakeOver(number, self.next_claim(number, last, &journal)),
+            Next::Replace => Judged::TakeOver(number, self.new_claim(number)),
+        })
     }
 
     /// Says whether to try again.
@@ -242,59 +273,68 @@ impl<'a> Admission<'a> {
         });
     }
 
-    pub(crate) fn claimant(&self) -> Claimant<'_> {
-        let caller = self.caller.as_ref().map_or(&[][..], |caller| caller);
-        Claimant { caller, fingerprint: self.request.fingerprint, compare: self.request.compare }
+    fn caller(&self) -> &[u8] {
+        self.caller.as_ref().map_or(&[], |caller| caller)
     }
 
+    /// The claim of a key that has no record.
     pub(crate) fn first_claim(&self) -> Write {
+        self.new_claim(self.doubted + 1)
+    }
+
+    fn new_claim(&self, attempt: u32) -> Write {
         let Request { key, route, fingerprint, .. } = *self.request;
-        let head = Head {
-            attempt: 1,
+        self.claim_of(Head {
+            attempt,
             created_at: self.operation.engine.0.clock.now().0.max(0).unsigned_abs(),
             claimed_after: 0,
             fingerprint: fingerprint.as_bytes(),
-            caller: self.claimant().caller,
+            caller: self.caller(),
             operation: self.operation.name(),
             key,
             route: &route[..route.floor_char_boundary(Request::LONGEST_ROUTE)],
             journal: &[],
-        };
-        self.claim_of(head.encode())
+        })
     }
 
-    pub(crate) fn next_claim(&self, record: &Record) -> Result<(u32, Write), Error> {
-        let last = Head::decode(&record.head)?;
+    fn next_claim(&self, attempt: u32, last: &Head<'_>, journal: &Journal<'_>) -> Write {
         let since_first = self.operation.engine.0.clock.now().since(Timestamp(last.created_at as i64));
-        let head = Head {
-            attempt: last.attempt.saturating_add(1),
+        self.claim_of(Head {
+            attempt,
             claimed_after: since_first.as_millis() as u64,
-            ..last
-        };
-        Ok((head.attempt, self.claim_of(head.encode())))
+            journal: &journal.encode(),
+            ..*last
+        })
     }
 
-    fn claim_of(&self, head: Bytes) -> Write {
-        let settings = self.operation.settings();
-        Write {
-            owner: Owner::random(),
-            head,
-            result: None,
-            lease: settings.lease,
-            keep: settings.unknown_ttl(),
+    fn claim_of(&self, head: Head<'_>) -> Write {
+        let (settings, head) = (self.operation.settings(), head.encode());
+        match self.result {
+            Some(result) => Write::done(
+                head,
+                self.operation.engine.0.sealer.seal(&self.id, OPERATION, result),
+                settings.ttl,
+            ),
+            None => Write {
+                owner: Owner::random(),
+                head,
+                result: None,
+                lease: settings.lease,
+                keep: settings.unknown_ttl(),
+            },
         }
     }
 
-    fn hold(&self, mode: Mode, number: u32, write: Write) -> Arc<Held> {
+    fn hold(&self, guarding: Guarding, number: u32, write: Write) -> Arc<Held> {
         Arc::new(Held {
             operation: self.operation.clone(),
-            mode,
+            guarding,
             id: self.id,
             owner: write.owner,
             key: self.request.key.into(),
             number,
             started: self.started,
-            ended_unknown: false.into(),
+            lease: Default::default(),
             progress: Mutex::new(Progress::new(write.head, number > 1)),
         })
     }
@@ -320,7 +360,9 @@ pub(crate) fn outcome_of(error: &Error) -> Outcome {
         Error::NotRun(Refusal::InProgress | Refusal::Restart(_)) => Outcome::Conflict,
         Error::NotRun(Refusal::RequestMismatch | Refusal::CallerMismatch) => Outcome::Mismatch,
         Error::NotRun(Refusal::Overloaded(_)) => Outcome::Overloaded,
-        Error::MayHaveRun(Doubt::Unsettled) => Outcome::Unknown,
+        Error::MayHaveRun(Doubt::Unsettled | Doubt::Undeclared { .. } | Doubt::UnknownStatus(_)) => {
+            Outcome::Unknown
+        }
         _ => Outcome::StoreError,
     }
 }

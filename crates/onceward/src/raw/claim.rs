@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::admission::Ledger;
 use crate::Engine;
-use crate::attempt::Mode;
+use crate::attempt::Guarding;
 use crate::engine::{Delivery, STORE_PATIENCE};
 use crate::record::REOPENED;
 use crate::store::{Action, Bytes, Op, Reply, StoreError, StoreErrorKind, Write};
@@ -52,7 +52,7 @@ impl<'a> Batched<'a> {
 }
 
 impl Ledger for Batched<'_> {
-    const MODE: Mode = Mode::Leased;
+    const GUARDING: Guarding = Guarding::Leased;
     const READS_COMMITTED: bool = true;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
@@ -113,7 +113,7 @@ impl Drop for Undo<'_> {
             return;
         }
         let action = match self.op.action {
-            // The record goes back to what it was: failed after some steps, or unknown.
+            // The record goes back to what it was: reopened, or unknown.
             Action::TakeOver(before, _) => Action::Update(Write {
                 head: Bytes::new(),
                 result: before.done.then_some(Bytes::from_static(REOPENED)),

@@ -1,17 +1,22 @@
 //! A leased claim from its start to its ending.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::claim::Batched;
-use super::{Admission, Detached, Ending, Request, Start};
-use crate::attempt::Mode;
+use super::{Admission, Claim, Detached, Ended, Ending, Mode, Request, Resolved, Start};
+use crate::attempt::{Guarding, Held};
 use crate::engine::{Busy, Delivery, Renewer};
-use crate::record::REOPENED;
+use crate::record::{Cause, Entry, Head, OPERATION, REOPENED};
 use crate::store::{Action, Bytes, Op, Reply};
 use crate::{Attempt, Error, Operation, Outcome, Timestamp};
+
+/// The leased mode, for effects anywhere.
+#[derive(Clone, Copy, Debug)]
+pub struct Leased;
 
 /// The right to run an operation. It is renewed until it ends, and dropping it makes the outcome unknown.
 #[must_use = "dropping a lease makes its outcome unknown"]
@@ -32,102 +37,194 @@ impl Operation {
         let admission = Admission::new(self, request)?;
         let busy = Busy::admit(&self.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
         let mut ledger = Batched::new(&self.engine);
-        Ok(match admission.enter(&mut ledger).await? {
-            Start::Replay(stored) => Start::Replay(stored),
-            Start::Run(held) => {
-                let open = (held.mode == Mode::Leased).then(|| Open {
-                    busy,
-                    renewer_slot: Renewer::add(&held, ledger.leased_since.unwrap_or(held.started)),
-                    may_echo: ledger.may_echo,
-                });
-                Start::Run(Lease { attempt: Attempt(held), open })
-            }
-        })
+        Ok(admission.enter(&mut ledger).await?.map(|held| {
+            let open = (held.guarding == Guarding::Leased).then(|| Open {
+                busy,
+                renewer_slot: Renewer::add(&held, ledger.leased_since.unwrap_or(held.started)),
+                may_echo: ledger.may_echo,
+            });
+            Lease { attempt: Attempt(held), open }
+        }))
+    }
+}
+
+impl Mode for Leased {
+    type Claim = Lease;
+
+    fn begin(
+        self,
+        operation: &Operation,
+        request: &Request<'_>,
+    ) -> impl Future<Output = Result<Start<(Lease, ())>, Error>> + Send {
+        operation.begin(request).map(|start| Ok(start?.map(|lease| (lease, ()))))
+    }
+}
+
+impl Claim for Lease {
+    type Unit = ();
+
+    fn attempt(&self) -> &Attempt {
+        &self.attempt
+    }
+
+    fn finish(self, _: Option<()>, ending: Ending) -> impl Future<Output = Result<Ended, Error>> + Send {
+        self.end(ending).map(Ok)
     }
 }
 
 impl Lease {
-    /// The attempt that it is for.
-    pub fn attempt(&self) -> &Attempt {
-        &self.attempt
-    }
-
-    /// Records the ending, and says whether it stands as given: an unknown step makes any ending unknown.
+    /// Records the ending, and says what it came to.
     ///
     /// It returns once the store has the write, or after 4 seconds. The write is retried until it lands, also if this
     /// is cancelled.
-    pub async fn end(mut self, ending: Ending) -> bool {
-        let Some(open) = self.open.take() else { return true };
-        open.end(self.attempt.clone(), ending).await
+    pub async fn end(mut self, ending: Ending) -> Ended {
+        let Some(open) = self.open.take() else { return ending.unguarded() };
+        open.end(self.attempt.0.clone(), ending).await
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(open) = self.open.take() {
-            drop(Detached::new(open.end(self.attempt.clone(), Ending::Unknown)));
+            drop(Detached::new(open.end(self.attempt.0.clone(), Ending::Unknown(None))));
         }
     }
+}
+
+/// The last write of an attempt.
+struct LastWrite {
+    op: Op,
+    /// What is sent in its place from this time on.
+    if_late: Option<(Instant, Op)>,
+    outcome: Outcome,
+    is_completion: bool,
+    /// Whether the record is gone before a late copy of its claim has stopped coming.
+    goes_soon: bool,
 }
 
 impl Open {
     /// All but the waiting is done before the future is polled, so that dropping it unpolled leaks no renewal.
-    fn end(self, Attempt(held): Attempt, ending: Ending) -> impl Future<Output = bool> + Send + 'static {
-        let (settings, shared) = (held.operation.settings(), &held.operation.engine.0);
-        let steps = held.progress.lock().close();
-        let ending = if steps.any_unknown { Ending::Unknown } else { ending };
-        let done = |result, keep| held.update(steps.unsent_head.clone(), Some(result), Duration::ZERO, keep);
-        let op = match &ending {
-            Ending::Keep(stored) => done(shared.sealer.seal(&held.id, "", stored), settings.ttl),
-            Ending::Release if steps.any_effect => done(Bytes::from_static(REOPENED), settings.unknown_ttl()),
-            Ending::Release => Op { id: held.id, action: Action::Release(held.owner) },
-            Ending::Unknown => {
-                held.ended_unknown.store(true, SeqCst);
-                held.update(steps.unsent_head.clone(), None, Duration::ZERO, settings.unknown_ttl())
-            }
-        };
+    fn end(self, held: Arc<Held>, ending: Ending) -> impl Future<Output = Ended> + Send + 'static {
+        let LastWrite { op, if_late, outcome, is_completion, goes_soon } = last_write(&held, ending);
         // A result that is on its way keeps its lease, so that a slow write does not look like a crash.
         let renewing = Renewing(held.clone(), self.renewer_slot);
-        let renewing = matches!(ending, Ending::Keep(_)).then_some(renewing);
-        // A late copy of the claim lands if the record has gone by then, and nobody would ever end it.
-        let goes_soon = match ending {
-            Ending::Keep(_) => settings.ttl <= Delivery::landing_time(settings.lease),
-            Ending::Release => !steps.any_effect,
-            Ending::Unknown => false,
-        };
-        let clears_echo = self.may_echo && goes_soon;
+        let renewing = is_completion.then_some(renewing);
+        if !is_completion {
+            held.lease.end();
+        }
+        let (clears_echo, sent) = (self.may_echo && goes_soon, Instant::now());
         let copy = held.operation.cache().and(op.action.write()).map(|write| {
             let mut copy = write.record(Timestamp(0));
-            copy.head = steps.head;
-            Box::new((copy, Instant::now()))
+            copy.head = held.progress.lock().head().clone();
+            Box::new(copy)
         });
-        let (outcome, holder) = (ending.outcome(), held.clone());
         let landed = move |reply: &Reply| {
             drop(renewing);
-            match (reply, holder.operation.cache(), copy) {
-                (Reply::Applied, Some(cache), Some(copy)) => cache.fill(holder.id, &copy.0, copy.1),
-                (Reply::Refused, ..) => {
-                    tracing::info!(key = ?holder.key, "a key's ending was recorded before, or it was taken over");
-                }
-                _ => {}
+            if let (Reply::Applied, Some(cache), Some(copy)) = (reply, held.operation.cache(), copy) {
+                cache.fill(held.id, &copy, sent);
             }
             if clears_echo {
-                let release = Op { id: holder.id, action: Action::Release(holder.owner) };
-                Delivery::repeat(&holder.operation.engine, release, holder.operation.settings().lease);
+                let release = Op { id: held.id, action: Action::Release(held.owner) };
+                Delivery::repeat(&held.operation.engine, release, held.operation.settings().lease);
             }
-            holder.operation.engine.0.rooms.wake(&holder.id);
-            holder.report(outcome);
+            held.operation.engine.0.rooms.wake(&held.id);
+            held.report(if is_completion && is_superseded(&held, reply, sent) {
+                Outcome::Superseded
+            } else {
+                outcome
+            });
         };
-        let delivery = Delivery::new(self.busy, op);
-        async move {
-            delivery.attend(landed).await;
-            !steps.any_unknown
+        let ended = if outcome == Outcome::Unknown { Ended::Unknown } else { Ended::Settled };
+        Delivery::new(self.busy, op).if_late(if_late).attend(landed).map(move |_| ended)
+    }
+}
+
+/// Closes the attempt's journal, and decides what its ending does to the record.
+fn last_write(held: &Held, ending: Ending) -> LastWrite {
+    let (settings, mut progress) = (held.operation.settings(), held.progress.lock());
+    let (summary, outcome) = (progress.close(), ending.outcome());
+    let resolved =
+        match ending.resolve(settings.on_error, held.operation.plan.resumable || summary.step_failed) {
+            Resolved::Unknown(cause) => {
+                Resolved::Unknown(Cause { undeclared: cause.undeclared || summary.undeclared, ..cause })
+            }
+            _ if summary.step_unknown => {
+                Resolved::Unknown(Cause { undeclared: summary.undeclared, status: None })
+            }
+            resolved => resolved,
+        };
+    let write = |head, result: Option<Bytes>, outcome| LastWrite {
+        op: held.update(head, result, Duration::ZERO, settings.unknown_ttl()),
+        if_late: None,
+        outcome,
+        is_completion: false,
+        goes_soon: false,
+    };
+    match resolved {
+        Resolved::Keep(stored) => {
+            let result = held.operation.engine.0.sealer.seal(&held.id, OPERATION, &stored);
+            LastWrite {
+                op: held.update(progress.grown_head(), Some(result), Duration::ZERO, settings.ttl),
+                if_late: None,
+                outcome,
+                is_completion: true,
+                goes_soon: settings.ttl <= Delivery::landing_time(settings.lease),
+            }
+        }
+        Resolved::Unknown(cause) => {
+            if cause.undeclared {
+                tracing::error!(
+                    operation = held.operation.name(),
+                    key = ?held.key,
+                    status = cause.status,
+                    "an undeclared error holds a key. If that error means that nothing happened, declare so \
+                     (`.harmless()`, a verdict, or `Idempotency-Outcome: release`), or set `on_error = \"release\"`"
+                );
+            }
+            if cause != Cause::default() {
+                progress.note(&Entry::Explained(cause));
+            }
+            write(progress.grown_head(), None, Outcome::Unknown)
+        }
+        Resolved::Release => {
+            let head = progress.note(&Entry::Cleared { name: OPERATION, attempt: held.number });
+            if summary.earlier_doubt {
+                return write(head, None, Outcome::Unknown);
+            }
+            let reopening = write(head, Some(Bytes::from_static(REOPENED)), outcome);
+            // Deleting the record restarts the count of attempts, which is safe only if none was ever in doubt.
+            match held.lease.until().filter(|_| held.number == 1 && !summary.any_step) {
+                Some(until) => LastWrite {
+                    op: Op { id: held.id, action: Action::Release(held.owner) },
+                    if_late: Some((until - settings.lease / 3, reopening.op)),
+                    goes_soon: true,
+                    ..reopening
+                },
+                None => reopening,
+            }
         }
     }
 }
 
+/// Whether a completion that was first sent at `sent` came too late, because its key had been given up.
+fn is_superseded(held: &Held, reply: &Reply, sent: Instant) -> bool {
+    match reply {
+        Reply::Applied => false,
+        // An earlier copy landed, or a hook or an operator found this very attempt's result.
+        Reply::Found(record)
+            if record.result.as_deref().is_some_and(|result| result != REOPENED)
+                && (record.owner == held.owner
+                    || Head::decode(&record.head).is_ok_and(|head| held.claimed(&head))) =>
+        {
+            false
+        }
+        // After that long, an earlier copy may have landed and expired.
+        _ => sent.elapsed() < held.operation.settings().ttl,
+    }
+}
+
 /// Stops the renewals when it is dropped.
-struct Renewing(std::sync::Arc<crate::attempt::Held>, usize);
+struct Renewing(Arc<Held>, usize);
 
 impl Drop for Renewing {
     fn drop(&mut self) {

@@ -1,27 +1,41 @@
 //! The engine without types, for building entry points such as the HTTP layer.
 //!
-//! [`Operation::begin`](crate::Operation::begin) claims a key or finds its answer. The winner does the work and ends
-//! its [`Lease`].
+//! [`Operation::run`](crate::Operation::run) claims a key in a [`Mode`] or finds its answer, does the work, and
+//! records its [`Ending`].
 
 mod admission;
 mod claim;
 mod detached;
+mod ending;
 mod lease;
 mod recovery;
+mod run;
 mod transactional;
 
-pub(crate) use self::admission::{Admission, broken_contract, outcome_of};
+pub(crate) use self::admission::{Admission, Judged, broken_contract, outcome_of};
 pub use self::detached::Detached;
-pub use self::lease::Lease;
-pub(crate) use self::recovery::ask;
+pub(crate) use self::ending::Resolved;
+pub use self::ending::{Ended, Ending};
+pub use self::lease::{Lease, Leased};
+pub(crate) use self::recovery::{Findings, ask};
 pub use self::recovery::{Recover, Recovery, Unsettled};
-pub use self::transactional::{TransactionClaim, begin_plain, commit, rollback};
-pub(crate) use self::transactional::{apply_in, undo};
+pub use self::run::{Claim, Mode, Performed, Run, Subject, UnitOf};
+pub(crate) use self::transactional::apply_in;
+pub use self::transactional::{InTransaction, OnDatabase, TransactionClaim, begin_plain, commit, rollback};
+use crate::Fingerprint;
 pub use crate::record::Stored;
-use crate::{Fingerprint, Outcome};
 
-/// Says whether a request with the second fingerprint is a retry of the one that stored the first.
-pub type Compare<'a> = dyn Fn(&Fingerprint, &Fingerprint) -> bool + Send + Sync + 'a;
+/// A comparison of fingerprints, in place of equality.
+pub trait Compare: Sync {
+    /// Whether a request with the fingerprint `retry` repeats the one that stored `first`.
+    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool;
+}
+
+impl<F: Fn(&Fingerprint, &Fingerprint) -> bool + Sync> Compare for F {
+    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool {
+        self(first, retry)
+    }
+}
 
 /// All that the engine needs to know of a call.
 #[derive(Clone, Copy)]
@@ -35,7 +49,7 @@ pub struct Request<'a> {
     /// What it is compared by.
     pub fingerprint: &'a Fingerprint,
     /// Replaces the comparison of fingerprints.
-    pub compare: Option<&'a Compare<'a>>,
+    pub compare: Option<&'a dyn Compare>,
     /// Shown to operators.
     pub route: &'a str,
     /// Asked about an unknown outcome.
@@ -60,23 +74,12 @@ pub enum Start<Claim> {
     Replay(Stored),
 }
 
-/// How the work ended.
-#[derive(Clone, Debug)]
-pub enum Ending {
-    /// Retries get this. Use [`Stored::Omitted`] unless [`Operation::stores`](crate::Operation::stores) agrees.
-    Keep(Stored),
-    /// Nothing happened, and a retry runs.
-    Release,
-    /// The effect may have happened.
-    Unknown,
-}
-
-impl Ending {
-    fn outcome(&self) -> Outcome {
+impl<Claim> Start<Claim> {
+    /// Converts the claim, if there is one.
+    pub fn map<Other>(self, convert: impl FnOnce(Claim) -> Other) -> Start<Other> {
         match self {
-            Self::Keep(Stored::Value(_) | Stored::Omitted(_)) => Outcome::Success,
-            Self::Keep(Stored::Failure(_)) | Self::Release => Outcome::Failure,
-            Self::Unknown => Outcome::Unknown,
+            Self::Run(claim) => Start::Run(convert(claim)),
+            Self::Replay(stored) => Start::Replay(stored),
         }
     }
 }

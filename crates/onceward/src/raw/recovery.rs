@@ -4,8 +4,10 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 
 use super::Stored;
+use crate::record::{Head, Run};
 use crate::store::BoxFuture;
 use crate::{BoxError, Timestamp};
 
@@ -51,8 +53,44 @@ impl<T> Recovery<T> {
     }
 }
 
+/// What a hook has found out about the runs that have no outcome.
+pub(crate) enum Findings {
+    /// One of them had its effect.
+    Done(Stored),
+    /// Those of these attempts had none.
+    NotDone(Vec<u32>),
+}
+
+/// Asks about each run at once, since the answer for one says nothing about another.
+pub(crate) async fn ask(
+    hook: &dyn Recover,
+    head: &Head<'_>,
+    downstream_key: &str,
+    runs: &[Run],
+    timeout: Duration,
+) -> Findings {
+    let answers = runs.iter().rev().filter(|run| run.attempt != Run::UNLISTED).map(|run| {
+        let question = Unsettled {
+            key: head.key.into(),
+            attempt: run.attempt,
+            downstream_key: downstream_key.into(),
+            claimed_at: Head { claimed_after: run.claimed_after, ..*head }.claimed_at(),
+        };
+        ask_about(hook, question, timeout).map(|recovery| (run.attempt, recovery))
+    });
+    let mut not_done = Vec::new();
+    for (attempt, recovery) in join_all(answers.collect::<Vec<_>>()).await {
+        match recovery {
+            Recovery::Done(stored) => return Findings::Done(stored),
+            Recovery::NotDone => not_done.push(attempt),
+            Recovery::CantTell => {}
+        }
+    }
+    Findings::NotDone(not_done)
+}
+
 /// A hook that fails, panics or is too slow can't tell.
-pub(crate) async fn ask(hook: &dyn Recover, question: Unsettled, patience: Duration) -> Recovery<Stored> {
+async fn ask_about(hook: &dyn Recover, question: Unsettled, patience: Duration) -> Recovery<Stored> {
     let answer = AssertUnwindSafe(async { hook.recover(question).await }).catch_unwind();
     let cause = match tokio::time::timeout(patience, answer).await {
         Ok(Ok(Ok(recovery))) => return recovery,

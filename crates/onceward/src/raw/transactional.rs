@@ -1,5 +1,6 @@
 //! A claim inside the application's transaction, from its start to its commit.
 
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,10 +9,10 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, timeout};
 
 use super::admission::Ledger;
-use super::{Admission, Ending, Request, Start, outcome_of};
-use crate::attempt::Mode;
+use super::{Admission, Claim, Ended, Ending, Mode, Request, Start, Stored, outcome_of};
+use crate::attempt::Guarding;
 use crate::engine::{Busy, STORE_PATIENCE, within};
-use crate::record::REOPENED;
+use crate::record::{OPERATION, REOPENED};
 use crate::store::{Action, Database, Op, Record, Reply, Rivals, StoreError, StoreErrorKind, Transaction};
 use crate::{Attempt, Doubt, Engine, Error, Operation, Outcome, Refusal, Timestamp};
 
@@ -22,50 +23,81 @@ const GLANCE: Duration = Duration::from_millis(500);
 /// Each restart sees what the rival committed, so a second is rare.
 const MOST_RESTARTS: usize = 5;
 
+/// The transactional mode in a unit of a transaction that the caller owns. The unit is lent to the work if that is to
+/// run, and is otherwise rolled back.
+pub struct InTransaction<T> {
+    unit: T,
+    rivals: Rivals,
+    result: Option<&'static Stored>,
+}
+
+impl<T> InTransaction<T> {
+    /// A rival that has not committed counts as in progress.
+    pub fn new(unit: T) -> Self {
+        Self { unit, rivals: Rivals::Report, result: None }
+    }
+
+    /// For work whose result is known beforehand, and is written with the claim.
+    pub(crate) fn with_result(unit: T, rivals: Rivals, result: &'static Stored) -> Self {
+        Self { unit, rivals, result: Some(result) }
+    }
+}
+
+/// The transactional mode in a transaction that the engine begins. It holds no connection while it waits for a rival,
+/// and restarts the transaction if the claim loses a conflict.
+pub struct OnDatabase<'a, D>(pub &'a D);
+
 /// The right to run an operation inside a transaction. Dropping both rolls all back.
 #[must_use = "nothing is committed until the claim is ended"]
-pub struct TransactionClaim {
+pub struct TransactionClaim<T> {
     attempt: Attempt,
     /// Whether the commit is the real one, and not a savepoint's release.
     commits: bool,
+    /// Whether the claim carried the result.
+    is_complete: bool,
     _busy: Busy,
+    _unit: PhantomData<fn(T)>,
 }
 
-impl Operation {
-    /// Claims the request's key inside `unit`, which is part of a transaction that the caller owns. The unit is
-    /// given back if the operation is to run, and is otherwise rolled back, as it is if this is cancelled.
-    pub async fn begin_in<T: Transaction>(
-        &self,
-        mut unit: T,
-        request: &Request<'_>,
-    ) -> Result<Start<(TransactionClaim, T)>, Error> {
-        match self.begin_with(request, &mut Joined(&mut unit), false).await {
-            Ok(Start::Run(claim)) => {
-                if claim.attempt.0.mode == Mode::Unguarded {
-                    apply_in(&mut unit, &[], Rivals::Report).await.map_err(Refusal::from)?;
-                }
-                Ok(Start::Run((claim, unit)))
-            }
-            Ok(Start::Replay(stored)) => {
-                rollback(unit).await;
-                Ok(Start::Replay(stored))
-            }
-            Err(error) => {
-                rollback(unit).await;
-                Err(error)
-            }
-        }
-    }
+impl<T: Transaction> Mode for InTransaction<T> {
+    type Claim = TransactionClaim<T>;
 
-    /// Begins a transaction and claims the request's key in it. It holds no connection while it waits for a rival,
-    /// and restarts the transaction if the claim loses a conflict. If it is cancelled, all is rolled back.
-    pub async fn begin_on<D: Database>(
-        &self,
-        database: &D,
+    async fn begin(
+        self,
+        operation: &Operation,
         request: &Request<'_>,
-    ) -> Result<Start<(TransactionClaim, D::Transaction)>, Error> {
-        let mut ledger = Owned { engine: &self.engine, database, open: None, has_waited: false };
-        let start = self.begin_with(request, &mut ledger, true).await;
+    ) -> Result<Start<(Self::Claim, T)>, Error> {
+        let Self { mut unit, rivals, result } = self;
+        let start = async {
+            unit.verify(operation.engine.store()).map_err(Refusal::from)?;
+            let start = admit(operation, request, result, &mut Joined(&mut unit, rivals), false).await?;
+            if matches!(&start, Start::Run(claim) if claim.attempt.0.guarding == Guarding::Unguarded) {
+                apply_in(&mut unit, &[], Rivals::Report).await.map_err(Refusal::from)?;
+            }
+            Ok(start)
+        };
+        let refused = match start.await {
+            Ok(Start::Run(claim)) => return Ok(Start::Run((claim, unit))),
+            Ok(Start::Replay(stored)) => Ok(Start::Replay(stored)),
+            Err(error) => Err(error),
+        };
+        rollback(unit).await;
+        refused
+    }
+}
+
+impl<D: Database> Mode for OnDatabase<'_, D> {
+    type Claim = TransactionClaim<D::Transaction>;
+
+    async fn begin(
+        self,
+        operation: &Operation,
+        request: &Request<'_>,
+    ) -> Result<Start<(Self::Claim, D::Transaction)>, Error> {
+        let (engine, database) = (&operation.engine, self.0);
+        within(STORE_PATIENCE, database.verify(engine.store())).await.map_err(Refusal::from)?;
+        let mut ledger = Owned { engine, database, open: None, has_waited: false };
+        let start = admit(operation, request, None, &mut ledger, true).await;
         if !matches!(start, Ok(Start::Run(_))) {
             ledger.step_back().await;
         }
@@ -75,61 +107,85 @@ impl Operation {
             (Start::Run(claim), None) => Start::Run((claim, begin_plain(database).await?)),
         })
     }
-
-    async fn begin_with(
-        &self,
-        request: &Request<'_>,
-        ledger: &mut impl Ledger,
-        commits: bool,
-    ) -> Result<Start<TransactionClaim>, Error> {
-        let admission = Admission::new(self, request)?;
-        let busy = Busy::admit(&self.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
-        // Boxed, or a caller's future would nest deeper than the compiler allows by default.
-        Ok(match Box::pin(admission.enter(ledger)).await? {
-            Start::Run(held) => {
-                if commits && held.mode == Mode::Transactional {
-                    self.engine.0.uncommitted.lock().insert(held.id);
-                }
-                Start::Run(TransactionClaim { attempt: Attempt(held), commits, _busy: busy })
-            }
-            Start::Replay(stored) => Start::Replay(stored),
-        })
-    }
 }
 
-impl TransactionClaim {
-    /// The attempt that it is for.
-    pub fn attempt(&self) -> &Attempt {
+async fn admit<T>(
+    operation: &Operation,
+    request: &Request<'_>,
+    result: Option<&Stored>,
+    ledger: &mut impl Ledger,
+    commits: bool,
+) -> Result<Start<TransactionClaim<T>>, Error> {
+    let admission = Admission::new(operation, request)?.with_result(result);
+    let busy = Busy::admit(&operation.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
+    // Boxed, or a caller's future would nest deeper than the compiler allows by default.
+    Ok(Box::pin(admission.enter(ledger)).await?.map(|held| {
+        if commits && held.guarding == Guarding::Transactional {
+            operation.engine.0.uncommitted.lock().insert(held.id);
+        }
+        let is_complete = result.is_some();
+        TransactionClaim { attempt: Attempt(held), commits, is_complete, _busy: busy, _unit: PhantomData }
+    }))
+}
+
+impl<T: Transaction> Claim for TransactionClaim<T> {
+    type Unit = T;
+
+    fn attempt(&self) -> &Attempt {
         &self.attempt
     }
 
-    /// Commits what is kept together with the operation's writes, and rolls anything else back. If it is cancelled,
-    /// record and writes still stand or fall together.
-    pub async fn end(self, transaction: impl Transaction, ending: Ending) -> Result<(), Error> {
-        let (held, asked) = (&self.attempt.0, Instant::now());
-        let shared = &held.operation.engine.0;
-        let Ending::Keep(stored) = &ending else {
-            let undone = undo(transaction).await;
-            held.report(Outcome::Failure);
-            return undone;
+    /// Commits what is kept, with the operation's writes unless it is a failure, and rolls anything else back. If it is
+    /// cancelled, record and writes still stand or fall together.
+    async fn finish(self, unit: Option<T>, ending: Ending) -> Result<Ended, Error> {
+        let held = &self.attempt.0;
+        let (outcome, earlier_doubt) = (ending.outcome(), held.progress.lock().close().earlier_doubt);
+        let committed = match (unit, ending) {
+            (Some(unit), Ending::Keep(stored)) => self.commit(unit, &stored).await,
+            (Some(unit), Ending::KeepFailure(stored)) => self.commit_alone(unit, &stored).await,
+            (unit, _) => {
+                let undone = if let Some(unit) = unit { undo(unit).await } else { Ok(()) };
+                // The rollback brings back the record that a leased attempt left.
+                held.report(if earlier_doubt { Outcome::Unknown } else { Outcome::Failure });
+                return undone.map(|()| if earlier_doubt { Ended::Unknown } else { Ended::Settled });
+            }
         };
-        let completion = (held.mode == Mode::Transactional).then(|| {
-            let (head, result) =
-                (held.progress.lock().close().head, shared.sealer.seal(&held.id, "", stored));
+        held.report(committed.as_ref().map_or_else(outcome_of, |()| outcome));
+        committed.map(|()| Ended::Settled)
+    }
+}
+
+impl<T: Transaction> TransactionClaim<T> {
+    /// Commits the result without the operation's writes.
+    async fn commit_alone(&self, mut unit: T, stored: &Stored) -> Result<(), Error> {
+        if self.attempt.0.guarding == Guarding::Unguarded {
+            return undo(unit).await;
+        }
+        if let Err(error) = within(STORE_PATIENCE, unit.discard_writes()).await {
+            undo(unit).await?;
+            return Err(Refusal::from(error).into());
+        }
+        self.commit(unit, stored).await
+    }
+
+    async fn commit(&self, unit: T, stored: &Stored) -> Result<(), Error> {
+        let (held, asked) = (&self.attempt.0, Instant::now());
+        let completion = (held.guarding == Guarding::Transactional && !self.is_complete).then(|| {
+            let result = held.operation.engine.0.sealer.seal(&held.id, OPERATION, stored);
+            let head = held.progress.lock().head().clone();
             held.update(head, Some(result), Duration::ZERO, held.operation.settings().ttl)
         });
-        let committed = commit(transaction, completion.as_ref()).await;
-        if let (Ok(()), true, Some(cache)) = (&committed, self.commits, held.operation.cache())
+        commit(unit, completion.as_ref()).await?;
+        if let (true, Some(cache)) = (self.commits, held.operation.cache())
             && let Some(write) = completion.as_ref().and_then(|op| op.action.write())
         {
             cache.fill(held.id, &write.record(Timestamp(0)), asked);
         }
-        held.report(committed.as_ref().map_or_else(outcome_of, |()| ending.outcome()));
-        committed
+        Ok(())
     }
 }
 
-impl Drop for TransactionClaim {
+impl<T> Drop for TransactionClaim<T> {
     fn drop(&mut self) {
         let (id, shared) = (&self.attempt.0.id, &self.attempt.0.operation.engine.0);
         shared.uncommitted.lock().remove(id);
@@ -159,7 +215,7 @@ pub async fn rollback(transaction: impl Transaction) {
 
 /// Rolls back after an operation. It fails only if the caller's own transaction is gone too, since the caller's
 /// commit would then succeed with nothing to commit.
-pub(crate) async fn undo(transaction: impl Transaction) -> Result<(), Error> {
+async fn undo(transaction: impl Transaction) -> Result<(), Error> {
     match within(STORE_PATIENCE, transaction.rollback()).await {
         Err(error) if error.kind() == StoreErrorKind::Restart => return Err(Error::NotRun(error.into())),
         Err(error) => tracing::debug!(%error, "a rollback failed"),
@@ -182,20 +238,20 @@ pub(crate) async fn apply_in(
     }
 }
 
-async fn claim_in(transaction: &mut impl Transaction, op: &Op) -> Result<Reply, StoreError> {
-    let replies = apply_in(transaction, std::slice::from_ref(op), Rivals::Report).await?;
+async fn claim_in(transaction: &mut impl Transaction, op: &Op, rivals: Rivals) -> Result<Reply, StoreError> {
+    let replies = apply_in(transaction, std::slice::from_ref(op), rivals).await?;
     Ok(replies.into_iter().next().unwrap_or(Reply::Refused))
 }
 
 /// Claims in the caller's transaction.
-struct Joined<'a, T>(&'a mut T);
+struct Joined<'a, T>(&'a mut T, Rivals);
 
 impl<T: Transaction> Ledger for Joined<'_, T> {
-    const MODE: Mode = Mode::Transactional;
+    const GUARDING: Guarding = Guarding::Transactional;
     const READS_COMMITTED: bool = false;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        claim_in(self.0, op).await
+        claim_in(self.0, op, self.1).await
     }
 
     async fn step_back(&mut self) {
@@ -223,7 +279,7 @@ impl<D: Database> Owned<'_, D> {
                 Some(open) => open,
                 closed => closed.insert(self.database.begin().await?),
             };
-            match claim_in(transaction, op).await {
+            match claim_in(transaction, op, Rivals::Report).await {
                 Err(error) if error.kind() == StoreErrorKind::Restart => self.step_back().await,
                 outcome => return outcome,
             }
@@ -241,7 +297,7 @@ async fn committed(engine: &Engine, op: &Op, patience: Duration) -> Result<Optio
 }
 
 impl<D: Database> Ledger for Owned<'_, D> {
-    const MODE: Mode = Mode::Transactional;
+    const GUARDING: Guarding = Guarding::Transactional;
     const READS_COMMITTED: bool = true;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Unreadable;
+use super::{Run, Unreadable};
 use crate::Timestamp;
 
-const FORMAT: u8 = 1;
+/// Format 1 has the same fields, and fewer kinds of entry in its journal.
+const FORMAT: u8 = 2;
 /// The most bytes that the format, the three numbers and the five lengths take.
 const LONGEST_NUMBERS: usize = 1 + 8 * 10;
 
@@ -33,7 +34,7 @@ pub(crate) struct Head<'a> {
 impl<'a> Head<'a> {
     pub(crate) fn decode(stored: &'a [u8]) -> Result<Self, Unreadable> {
         match stored {
-            [FORMAT, fields @ ..] => {
+            [1 | FORMAT, fields @ ..] => {
                 let (head, journal) = postcard::take_from_bytes::<Self>(fields)?;
                 Ok(Self { journal, ..head })
             }
@@ -46,6 +47,11 @@ impl<'a> Head<'a> {
 
     pub(crate) fn claimed_at(&self) -> Timestamp {
         Timestamp(self.created_at.saturating_add(self.claimed_after) as i64)
+    }
+
+    /// This attempt, as a run of the operation or of a step.
+    pub(crate) fn run(&self, held: bool) -> Run {
+        Run { held, attempt: self.attempt, claimed_after: self.claimed_after }
     }
 
     pub(crate) fn encode(&self) -> Bytes {

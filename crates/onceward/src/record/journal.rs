@@ -1,35 +1,63 @@
-//! The log of an operation's steps, which grows at the end of its record's head.
+//! The log of an operation's steps and doubts, which grows at the end of its record's head.
 //!
-//! Steps live inside their operation's record, so they expire with it and only its holder can write them.
+//! Steps live inside their operation's record, so they expire with it and only its holder can write them. An entry
+//! with the name [`OPERATION`] is about the operation itself.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::{Unreadable, head};
+use super::{Head, Unreadable, head};
 
-/// One event of the step with the given name.
+/// No step has this name.
+pub(crate) const OPERATION: &str = "";
+/// A recover hook is asked about each open run, so their number is bounded.
+const MAX_OPEN_RUNS: usize = 8;
+
+/// One event of the step with the given name. Format 1 has the first three.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Entry<'a> {
     /// It is about to run.
-    Started { name: &'a str, run: StepRun },
+    Started { name: &'a str, run: Run },
     /// It ended with this sealed result.
     Finished {
         name: &'a str,
         #[serde(with = "serde_bytes")]
         result: &'a [u8],
     },
-    /// It had no effect.
+    /// None of its runs had an effect.
     Failed { name: &'a str },
+    /// Its run in this attempt had no effect. That says nothing about its other runs.
+    Cleared { name: &'a str, attempt: u32 },
+    /// Why the outcome is unknown.
+    Explained(Cause),
 }
 
-/// One run of a step.
+/// One run of a step or of the operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StepRun {
-    /// Whether nothing may run again if no other entry follows.
+pub(crate) struct Run {
+    /// Whether nothing may run again while it is open.
     pub(crate) held: bool,
-    /// [`Head::attempt`](super::Head::attempt) at the time, for the step's recover hook.
+    /// [`Head::attempt`] at the time, or [`Run::UNLISTED`].
     pub(crate) attempt: u32,
-    /// [`Head::claimed_after`](super::Head::claimed_after) at the time.
+    /// [`Head::claimed_after`] at the time.
     pub(crate) claimed_after: u64,
+}
+
+impl Run {
+    /// Stands for the oldest runs once there are too many to list. No hook can clear it.
+    pub(crate) const UNLISTED: u32 = 0;
+}
+
+/// The runs that have no outcome, oldest first.
+pub(crate) type OpenRuns = SmallVec<[Run; 1]>;
+
+/// What a holder knew when it left its key unknown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Cause {
+    /// Whether `on_error` held an error that had no verdict.
+    pub(crate) undeclared: bool,
+    /// The application's HTTP or gRPC status.
+    pub(crate) status: Option<u16>,
 }
 
 impl Entry<'_> {
@@ -38,45 +66,105 @@ impl Entry<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum StepState<'a> {
-    Open(StepRun),
+    Open(OpenRuns),
     Finished(&'a [u8]),
 }
 
-/// The steps that had, or may have had, an effect, in the order that they started.
+/// What the entries add up to.
 #[derive(Debug, Default)]
-pub(crate) struct Journal<'a>(hashlink::LinkedHashMap<&'a str, StepState<'a>>);
+pub(crate) struct Journal<'a> {
+    /// The steps that had, or may have had, an effect, in the order that they started.
+    steps: hashlink::LinkedHashMap<&'a str, StepState<'a>>,
+    /// The attempts that may have had an effect. The head's own is one of them until an entry clears it.
+    pub(crate) attempts: OpenRuns,
+    pub(crate) cause: Cause,
+}
 
 impl<'a> Journal<'a> {
-    pub(crate) fn decode(mut stored: &'a [u8]) -> Result<Self, Unreadable> {
-        let mut journal = Self::default();
+    pub(crate) fn of(head: &Head<'a>) -> Result<Self, Unreadable> {
+        let (mut journal, mut stored, mut is_open) = (Self::default(), head.journal, true);
         while !stored.is_empty() {
             let entry;
             (entry, stored) = postcard::take_from_bytes(stored)?;
             match entry {
-                Entry::Started { name, run } => journal.0.replace(name, StepState::Open(run)),
-                Entry::Finished { name, result } => journal.0.replace(name, StepState::Finished(result)),
-                Entry::Failed { name } => journal.0.remove(name),
-            };
+                Entry::Started { name: OPERATION, run } => open(&mut journal.attempts, run),
+                Entry::Failed { name: OPERATION } => (journal.attempts, is_open) = (OpenRuns::new(), false),
+                Entry::Cleared { name: OPERATION, attempt } => is_open &= attempt != head.attempt,
+                Entry::Explained(cause) => journal.cause = cause,
+                Entry::Started { name, run } => match journal.steps.get_mut(name) {
+                    Some(StepState::Open(runs)) => open(runs, run),
+                    _ => drop(journal.steps.replace(name, StepState::Open([run].into()))),
+                },
+                Entry::Finished { name, result } => {
+                    drop(journal.steps.replace(name, StepState::Finished(result)))
+                }
+                Entry::Failed { name } => drop(journal.steps.remove(name)),
+                Entry::Cleared { name, attempt } => journal.clear(name, attempt),
+            }
+        }
+        if is_open {
+            open(&mut journal.attempts, head.run(false));
         }
         Ok(journal)
     }
 
-    pub(crate) fn steps(&self) -> impl Iterator<Item = (&'a str, StepState<'a>)> {
-        self.0.iter().map(|(name, state)| (*name, *state))
+    /// The fewest entries that carry all this over to the next attempt.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        for &run in &self.attempts {
+            Entry::Started { name: OPERATION, run }.append_to(&mut out);
+        }
+        for (name, state) in self.steps() {
+            match state {
+                StepState::Finished(result) => Entry::Finished { name, result }.append_to(&mut out),
+                StepState::Open(runs) => {
+                    runs.iter().for_each(|&run| Entry::Started { name, run }.append_to(&mut out))
+                }
+            }
+        }
+        if self.cause != Cause::default() && (!self.attempts.is_empty() || self.open_steps().next().is_some())
+        {
+            Entry::Explained(self.cause).append_to(&mut out);
+        }
+        out
     }
 
-    pub(crate) fn step(&self, name: &str) -> Option<StepState<'a>> {
-        self.0.get(name).copied()
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (&'a str, &StepState<'a>)> {
+        self.steps.iter().map(|(name, state)| (*name, state))
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.0.len()
+    pub(crate) fn step(&self, name: &str) -> Option<&StepState<'a>> {
+        self.steps.get(name)
     }
 
-    /// Whether a step's outcome is unknown and must be settled before anything runs.
-    pub(crate) fn is_held(&self) -> bool {
-        self.0.values().any(|state| matches!(state, StepState::Open(run) if run.held))
+    pub(crate) fn step_count(&self) -> usize {
+        self.steps.len()
     }
+
+    /// The runs of steps that have no outcome.
+    pub(crate) fn open_steps(&self) -> impl Iterator<Item = &Run> {
+        self.steps.values().flat_map(|state| match state {
+            StepState::Open(runs) => &runs[..],
+            StepState::Finished(_) => &[],
+        })
+    }
+
+    fn clear(&mut self, name: &str, attempt: u32) {
+        if let Some(StepState::Open(runs)) = self.steps.get_mut(name) {
+            runs.retain(|run| run.attempt != attempt);
+            if runs.is_empty() {
+                self.steps.remove(name);
+            }
+        }
+    }
+}
+
+fn open(runs: &mut OpenRuns, run: Run) {
+    if runs.len() == MAX_OPEN_RUNS {
+        let oldest = runs.remove(0);
+        runs[0] = Run { held: oldest.held || runs[0].held, attempt: Run::UNLISTED, ..runs[0] };
+    }
+    runs.push(run);
 }

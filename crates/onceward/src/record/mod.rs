@@ -11,7 +11,7 @@ mod result;
 pub use self::encryption::{Keyring, KeyringError};
 pub(crate) use self::head::Head;
 pub(crate) use self::identity::{Namespace, caller_digest, downstream_key};
-pub(crate) use self::journal::{Entry, Journal, StepRun, StepState};
+pub(crate) use self::journal::{Cause, Entry, Journal, OPERATION, OpenRuns, Run, StepState};
 pub use self::result::Stored;
 pub(crate) use self::result::{REOPENED, Sealer};
 

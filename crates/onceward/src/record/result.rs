@@ -10,8 +10,8 @@ const FAILURE: u8 = 2;
 const OMITTED: u8 = 3;
 const ENCRYPTED: u8 = 0x80;
 
-/// In place of a result: the operation failed after some of its steps had finished. A retry of the same request may
-/// take the record over.
+/// In place of a result: the operation failed, and its record stays for its finished steps or its count of attempts.
+/// A retry takes the record over.
 pub(crate) const REOPENED: &[u8] = &[4];
 
 /// What a done record holds.

@@ -3,20 +3,24 @@
 mod progress;
 mod recorder;
 
+use futures_util::TryFutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::progress::Earlier;
 pub(crate) use self::progress::Progress;
 use self::recorder::Recorder;
-use crate::attempt::Mode;
+use crate::attempt::Guarding;
 use crate::call::{EncodingHook, Hook};
-use crate::codec::{Encoder, conclude, restore};
+use crate::codec::{Encoder, answer_of, ending_of, restore};
 use crate::policy::{KeyFormat, OnConflict, OnUnknown};
-use crate::raw::{Ending, Stored, ask};
-use crate::record::{Head, StepRun, downstream_key};
+use crate::raw::{Ended, Findings, Resolved, Stored, ask};
+use crate::record::{Head, Run, downstream_key};
 use crate::store::{Database, FOREVER, Transaction};
-use crate::{Attempt, BoxError, Codec, Doubt, Error, Failure, Json, Operation, Recovery, Refusal, Unsettled};
+use crate::{
+    Attempt, BoxError, Codec, Doubt, Error, Failure, Json, Operation, Recovery, Refusal, Unsettled, Verdict,
+    nesting,
+};
 
 /// The step that is running.
 #[derive(Clone, Debug)]
@@ -38,14 +42,12 @@ pub struct StepCall<'a, T, C = Json> {
     name: &'a str,
     on_unknown: OnUnknown,
     recover: Option<Hook<'a, T>>,
-    /// Whether a failure leaves an earlier attempt's run open, because that run may have committed.
-    stays_open: bool,
     codec: C,
 }
 
 impl<'a, T> StepCall<'a, T> {
     pub(crate) fn new(attempt: &'a Attempt, name: &'a str) -> Self {
-        Self { attempt, name, on_unknown: OnUnknown::Hold, recover: None, stays_open: false, codec: Json }
+        Self { attempt, name, on_unknown: OnUnknown::Hold, recover: None, codec: Json }
     }
 }
 
@@ -57,7 +59,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
     }
 
     /// Asks `hook` first when this step's outcome is unknown, as [`Call::recover`](crate::Call::recover) does. It
-    /// is asked about the attempt that started the step.
+    /// is asked about each attempt that started the step and has no outcome.
     pub fn recover<Fut>(self, hook: impl Fn(Unsettled) -> Fut + Send + Sync + 'a) -> Self
     where
         Fut: Future<Output = Result<Recovery<T>, BoxError>> + Send + 'a,
@@ -67,11 +69,12 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
 
     /// Stores the result with this codec in place of JSON.
     pub fn codec<Other: Codec>(self, codec: Other) -> StepCall<'a, T, Other> {
-        let Self { attempt, name, on_unknown, recover, stays_open, .. } = self;
-        StepCall { attempt, name, on_unknown, recover, stays_open, codec }
+        let Self { attempt, name, on_unknown, recover, .. } = self;
+        StepCall { attempt, name, on_unknown, recover, codec }
     }
 
-    /// Runs `effect`, unless a step of this name has finished under the operation's key; it then gives that result.
+    /// Runs `effect`, unless an earlier attempt has finished a step of this name; it then gives that result. A name that
+    /// this attempt has used already is refused.
     ///
     /// Its error has a verdict like an operation's. An unknown step makes the operation unknown, and so does
     /// cancelling this while `effect` runs.
@@ -79,24 +82,9 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let (held, step) = (&self.attempt.0, self.step());
-        let encoder = Encoder(&self.codec, &held.operation);
-        let recorder = match held.mode {
-            Mode::Leased => match self.enter().await.map_err(Error::widen)? {
-                Ok(recorder) => Some(recorder),
-                Err(stored) => return restore(&stored, &self.codec),
-            },
-            Mode::Unguarded => None,
-            Mode::Transactional => {
-                let problem = "a transactional operation has no steps, since a rollback would forget them";
-                return Err(Refusal::Invalid(problem.into()).into());
-            }
-        };
-        let (ending, answer) = conclude(effect(step).await, &encoder);
-        match (recorder, ending) {
-            (Some(recorder), Ending::Keep(stored)) => recorder.finished(&stored).await,
-            (Some(recorder), Ending::Release) => recorder.failed(self.stays_open).await,
-            (None, _) | (_, Ending::Unknown) => {}
+        let answer = self.perform(effect).await;
+        if answer.is_err() {
+            self.attempt.0.progress.lock().steps().any_failed = true;
         }
         answer
     }
@@ -120,50 +108,124 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         let Self { attempt, name, codec, .. } = self;
         let in_transaction = |step| {
             let call = operation.call(&key).codec(&codec);
-            Box::pin(call.run_on(database, async move |connection, _| effect(connection, step).await))
+            let call = call.run_on(database, async move |connection, _| effect(connection, step).await);
+            Box::pin(call).map_err(TransactionError)
         };
-        let step = StepCall { stays_open: true, ..StepCall::new(attempt, name) };
-        step.on_unknown(OnUnknown::Rerun).codec(&codec).run(in_transaction).await.map_err(Error::flatten)
+        let step = StepCall::new(attempt, name).on_unknown(OnUnknown::Rerun).codec(&codec);
+        step.run(in_transaction).await.map_err(|error| match error {
+            // The step is nothing but that transaction, so its refusal is the step's.
+            Error::Failed(TransactionError(error)) => error,
+            other => other.map(|TransactionError(error)| error).flatten(),
+        })
     }
 
     fn step(&self) -> Step {
         Step { downstream_key: downstream_key(&self.attempt.0.id, self.name) }
     }
 
-    /// Records the start, or gives what an earlier run left.
-    async fn enter(&self) -> Result<Result<Recorder<'a>, Stored>, Error> {
+    async fn perform<E: Failure, Fut>(&self, effect: impl FnOnce(Step) -> Fut) -> Result<T, Error<E>>
+    where
+        Fut: Future<Output = Result<T, E>>,
+    {
         let held = &self.attempt.0;
-        let (recorder, earlier) = Recorder::open(held, self.name)?;
-        let reruns = self.on_unknown == OnUnknown::Rerun;
-        match &earlier {
-            Earlier::Nothing => {}
-            Earlier::Finished(sealed) => return recorder.read(sealed).map(Err),
-            Earlier::Open(run) => match self.recovery(*run).await? {
-                Recovery::Done(stored) => {
-                    recorder.finished(&stored).await;
-                    return Ok(Err(stored));
-                }
-                Recovery::CantTell if !reruns => return Err(Error::MayHaveRun(Doubt::Unsettled)),
-                Recovery::CantTell | Recovery::NotDone => {}
-            },
+        if held.guarding == Guarding::Transactional {
+            let problem = "a transactional operation has no steps, since a rollback would forget them";
+            return Err(Refusal::Invalid(problem.into()).into());
         }
-        recorder.started(!reruns && self.recover.is_none()).await?;
-        Ok(Ok(recorder))
+        let recorder = Recorder::new(held, self.name).map_err(Error::widen)?;
+        let is_recorded = held.guarding == Guarding::Leased;
+        let earlier_doubt = match is_recorded {
+            true => match self.enter(&recorder).await.map_err(Error::widen)? {
+                Entered::Started { earlier_doubt } => earlier_doubt,
+                Entered::Finished(stored) => return restore(&stored, &self.codec),
+            },
+            false => false,
+        };
+        let ((ending, result), nested) = nesting::in_frame(async {
+            let result = effect(self.step()).await;
+            (ending_of(&result, &Encoder(&self.codec, &held.operation)), result)
+        })
+        .await;
+        if !is_recorded {
+            return answer_of(result, ending.unguarded());
+        }
+        let ended = match ending.after(nested, false).resolve(held.operation.settings().on_error, false) {
+            Resolved::Keep(stored) => {
+                recorder.finished(&stored).await;
+                Ended::Settled
+            }
+            Resolved::Release => {
+                recorder.failed().await;
+                if earlier_doubt { Ended::Unknown } else { Ended::Settled }
+            }
+            Resolved::Unknown(cause) => {
+                held.progress.lock().steps().any_undeclared |= cause.undeclared;
+                Ended::Unknown
+            }
+        };
+        answer_of(result, ended)
     }
 
-    async fn recovery(&self, run: StepRun) -> Result<Recovery<Stored>, Error> {
-        let (held, Some(hook)) = (&self.attempt.0, &self.recover) else { return Ok(Recovery::CantTell) };
-        let question = Unsettled {
-            key: held.key.to_string(),
-            attempt: run.attempt,
-            downstream_key: self.step().downstream_key,
-            claimed_at: Head {
-                claimed_after: run.claimed_after,
-                ..Head::decode(held.progress.lock().head())?
-            }
-            .claimed_at(),
+    /// Records the start, or gives what an earlier run left.
+    async fn enter(&self, recorder: &Recorder<'_>) -> Result<Entered, Error> {
+        let reruns = self.on_unknown == OnUnknown::Rerun;
+        let earlier_doubt = match recorder.earlier()? {
+            Earlier::Nothing => false,
+            Earlier::Finished(sealed) => return recorder.read(&sealed).map(Entered::Finished),
+            Earlier::Open(runs) => match self.findings(&runs).await? {
+                Findings::Done(stored) => {
+                    recorder.finished(&stored).await;
+                    return Ok(Entered::Finished(stored));
+                }
+                Findings::NotDone(cleared) => {
+                    cleared.iter().for_each(|attempt| recorder.clear(*attempt));
+                    runs.iter().any(|run| !cleared.contains(&run.attempt))
+                }
+            },
         };
-        let hook = EncodingHook(hook, Encoder(&self.codec, &held.operation));
-        Ok(ask(&hook, question, held.operation.settings().recover_timeout).await)
+        if earlier_doubt && !reruns {
+            return Err(Error::MayHaveRun(Doubt::Unsettled));
+        }
+        recorder.started(!reruns && self.recover.is_none()).await?;
+        Ok(Entered::Started { earlier_doubt })
+    }
+
+    async fn findings(&self, runs: &[Run]) -> Result<Findings, Error> {
+        let (held, Some(hook)) = (&self.attempt.0, &self.recover) else {
+            return Ok(Findings::NotDone(Vec::new()));
+        };
+        let (hook, head) =
+            (EncodingHook(hook, Encoder(&self.codec, &held.operation)), held.progress.lock().head().clone());
+        let timeout = held.operation.settings().recover_timeout;
+        Ok(ask(&hook, &Head::decode(&head)?, &self.step().downstream_key, runs, timeout).await)
+    }
+}
+
+enum Entered {
+    /// With `earlier_doubt`, an earlier run still has no outcome.
+    Started {
+        earlier_doubt: bool,
+    },
+    Finished(Stored),
+}
+
+/// The error of a step's own transaction. What is not kept was rolled back, so it had no effect.
+struct TransactionError<E>(Error<E>);
+
+impl<E: Failure> Failure for TransactionError<E> {
+    fn verdict(&self) -> Verdict {
+        match &self.0 {
+            Error::MayHaveRun(_) => Verdict::Unknown,
+            error if error.verdict().is_kept() => Verdict::Keep,
+            _ => Verdict::Release,
+        }
+    }
+
+    fn encode(&self, codec: &impl Codec) -> Result<Vec<u8>, BoxError> {
+        self.0.encode(codec)
+    }
+
+    fn decode(bytes: &[u8], codec: &impl Codec) -> Result<Self, BoxError> {
+        Error::decode(bytes, codec).map(Self)
     }
 }

@@ -1,6 +1,8 @@
-//! What an attempt knows of its steps.
+//! What an attempt knows of its steps, and of the attempts before it.
 
-use crate::record::{Entry, Head, Journal, StepRun, StepState, Unreadable};
+use hashbrown::HashSet;
+
+use crate::record::{Entry, Head, Journal, OpenRuns, StepState, Unreadable};
 use crate::store::Bytes;
 
 /// The record's head as the holder has extended it, which may be ahead of the store.
@@ -10,41 +12,68 @@ pub(crate) struct Progress {
     inherited: bool,
     grew: bool,
     closed: bool,
-    /// The steps whose futures are alive.
-    pub(super) running: Vec<String>,
-    /// The steps that this attempt started or met, and whose outcome it does not know.
-    pub(super) unknown: Vec<String>,
+    /// There from the first step on.
+    steps: Option<Box<Steps>>,
 }
 
-/// What the steps mean for their operation's ending.
+/// The steps that this attempt has come to.
+#[derive(Default)]
+pub(super) struct Steps {
+    pub(super) names: HashSet<String>,
+    /// Whether one has given an error.
+    pub(super) any_failed: bool,
+    /// Whether `on_error` has held one.
+    pub(super) any_undeclared: bool,
+}
+
+/// What the journal means for the attempt's ending.
+#[derive(Default)]
 pub(crate) struct Summary {
-    pub(crate) head: Bytes,
-    /// The head if it grew, for the ending to carry in case an earlier write was lost.
-    pub(crate) unsent_head: Bytes,
-    pub(crate) any_effect: bool,
-    pub(crate) any_unknown: bool,
+    /// A step has had, or may have had, an effect.
+    pub(crate) any_step: bool,
+    /// A step that this attempt came to has no outcome.
+    pub(crate) step_unknown: bool,
+    pub(crate) step_failed: bool,
+    /// `on_error` has held a step.
+    pub(crate) undeclared: bool,
+    /// An earlier attempt, or a step of one, has no outcome.
+    pub(crate) earlier_doubt: bool,
 }
 
 pub(super) enum Earlier {
     Nothing,
-    Open(StepRun),
+    Open(OpenRuns),
     Finished(Bytes),
 }
 
 impl Progress {
     pub(crate) fn new(head: Bytes, inherited: bool) -> Self {
-        Self { head, inherited, grew: false, closed: false, running: Vec::new(), unknown: Vec::new() }
+        Self { head, inherited, grew: false, closed: false, steps: None }
     }
 
     /// Ends the attempt: no step starts after this.
     pub(crate) fn close(&mut self) -> Summary {
         self.closed = true;
+        if !self.inherited && self.steps.is_none() {
+            return Summary::default();
+        }
+        let Ok((head, journal)) = self.decode() else {
+            return Summary { any_step: true, earlier_doubt: true, ..Summary::default() };
+        };
+        let steps = self.steps.as_deref();
+        let was_reached = |name| steps.is_some_and(|steps| steps.names.contains::<str>(name));
         Summary {
-            head: self.head.clone(),
-            unsent_head: if self.grew { self.head.clone() } else { Bytes::new() },
-            any_effect: (self.inherited || self.grew)
-                && self.journal().map_or(true, |journal| journal.len() > 0),
-            any_unknown: !self.unknown.is_empty(),
+            any_step: journal.step_count() > 0,
+            step_unknown: journal
+                .steps()
+                .any(|(name, state)| matches!(state, StepState::Open(_)) && was_reached(name)),
+            step_failed: steps.is_some_and(|steps| steps.any_failed),
+            undeclared: steps.is_some_and(|steps| steps.any_undeclared),
+            earlier_doubt: journal
+                .attempts
+                .iter()
+                .chain(journal.open_steps())
+                .any(|run| run.attempt != head.attempt),
         }
     }
 
@@ -52,37 +81,40 @@ impl Progress {
         self.closed
     }
 
-    pub(super) fn head(&self) -> &Bytes {
+    pub(crate) fn head(&self) -> &Bytes {
         &self.head
     }
 
-    pub(super) fn journal(&self) -> Result<Journal<'_>, Unreadable> {
-        Journal::decode(Head::decode(&self.head)?.journal)
+    /// The head if it grew, for the ending to carry in case an earlier write was lost.
+    pub(crate) fn grown_head(&self) -> Bytes {
+        if self.grew { self.head.clone() } else { Bytes::new() }
     }
 
-    pub(super) fn earlier(&self, name: &str) -> Result<Earlier, Unreadable> {
-        Ok(match self.journal()?.step(name) {
+    pub(super) fn steps(&mut self) -> &mut Steps {
+        self.steps.get_or_insert_default()
+    }
+
+    /// What earlier attempts left of this step, and how many steps there are.
+    pub(super) fn earlier(&self, name: &str) -> Result<(Earlier, usize), Unreadable> {
+        let (_, journal) = self.decode()?;
+        let earlier = match journal.step(name) {
             None => Earlier::Nothing,
-            Some(StepState::Open(run)) => Earlier::Open(run),
+            Some(StepState::Open(runs)) => Earlier::Open(runs.clone()),
             Some(StepState::Finished(result)) => Earlier::Finished(self.head.slice_ref(result)),
-        })
+        };
+        Ok((earlier, journal.step_count()))
     }
 
     /// Adds to the journal, and gives the head to write.
-    pub(super) fn note(&mut self, entry: &Entry<'_>) -> Bytes {
+    pub(crate) fn note(&mut self, entry: &Entry<'_>) -> Bytes {
         let mut head = self.head.to_vec();
         entry.append_to(&mut head);
         (self.head, self.grew) = (head.into(), true);
-        match *entry {
-            Entry::Started { name, .. } => self.doubt(name),
-            Entry::Finished { name, .. } | Entry::Failed { name } => self.unknown.retain(|open| open != name),
-        }
         self.head.clone()
     }
 
-    pub(super) fn doubt(&mut self, name: &str) {
-        if !self.unknown.iter().any(|open| open == name) {
-            self.unknown.push(name.into());
-        }
+    fn decode(&self) -> Result<(Head<'_>, Journal<'_>), Unreadable> {
+        let head = Head::decode(&self.head)?;
+        Ok((head, Journal::of(&head)?))
     }
 }

@@ -6,7 +6,7 @@ use super::progress::{Earlier, Progress};
 use crate::attempt::Held;
 use crate::engine::{Busy, Delivery};
 use crate::raw::Stored;
-use crate::record::{Entry, Head, StepRun};
+use crate::record::{Entry, Head};
 use crate::store::{Bytes, Op, Reply, StoreError};
 use crate::{Error, Refusal};
 
@@ -16,38 +16,46 @@ const MOST_STEPS: usize = 1000;
 const MOST_JOURNAL_BYTES: usize = 1 << 20;
 const ENDED: &str = "its operation has ended";
 
-/// The only one that runs a step of this name in its attempt, while it lives.
+/// The only one that runs a step of this name in its attempt.
 pub(super) struct Recorder<'a> {
     held: &'a Held,
     name: &'a str,
-    /// Whether an earlier run of it has no outcome.
-    was_open: bool,
 }
 
 impl<'a> Recorder<'a> {
-    pub(super) fn open(held: &'a Held, name: &'a str) -> Result<(Self, Earlier), Error> {
-        let invalid = |problem| Err(invalid(name, problem));
+    /// Takes the name for this attempt.
+    pub(super) fn new(held: &'a Held, name: &'a str) -> Result<Self, Error> {
         let mut progress = held.progress.lock();
-        if name.is_empty() || name.len() > LONGEST_NAME {
-            return invalid("a step's name has 1 to 255 bytes");
+        let problem = if name.is_empty() || name.len() > LONGEST_NAME {
+            "a step's name has 1 to 255 bytes"
+        } else if progress.is_closed() {
+            ENDED
+        } else if !progress.steps().names.insert(name.into()) {
+            "this attempt has used the name already; give each step a name of its own, such as \"pay-{seller}\""
+        } else {
+            return Ok(Self { held, name });
+        };
+        Err(invalid(name, problem))
+    }
+
+    /// What earlier attempts left of the step.
+    pub(super) fn earlier(&self) -> Result<Earlier, Error> {
+        let progress = self.held.progress.lock();
+        let (earlier, count) = progress.earlier(self.name)?;
+        if matches!(earlier, Earlier::Nothing)
+            && (count >= MOST_STEPS || progress.head().len() > MOST_JOURNAL_BYTES)
+        {
+            return Err(invalid(
+                self.name,
+                "an operation has 1,000 steps and 1 MiB of their results at most",
+            ));
         }
-        if progress.is_closed() {
-            return invalid(ENDED);
-        }
-        if progress.running.iter().any(|running| running == name) {
-            return invalid("it is running already; give each step a name of its own");
-        }
-        let earlier = progress.earlier(name)?;
-        let is_full = progress.journal()?.len() >= MOST_STEPS || progress.head().len() > MOST_JOURNAL_BYTES;
-        if is_full && matches!(earlier, Earlier::Nothing) {
-            return invalid("an operation has 1,000 steps and 1 MiB of their results at most");
-        }
-        progress.running.push(name.into());
-        let was_open = matches!(earlier, Earlier::Open(_));
-        if was_open {
-            progress.doubt(name);
-        }
-        Ok((Self { held, name, was_open }, earlier))
+        Ok(earlier)
+    }
+
+    /// Notes that the step's run in this attempt had no effect. The next write carries the note.
+    pub(super) fn clear(&self, attempt: u32) {
+        self.held.progress.lock().note(&Entry::Cleared { name: self.name, attempt });
     }
 
     pub(super) fn read(&self, sealed: &Bytes) -> Result<Stored, Error> {
@@ -62,17 +70,19 @@ impl<'a> Recorder<'a> {
             if progress.is_closed() {
                 return Err(invalid(self.name, ENDED));
             }
-            let Head { attempt, claimed_after, .. } = Head::decode(progress.head())?;
-            let run = StepRun { held, attempt, claimed_after };
+            let run = Head::decode(progress.head())?.run(held);
             self.note(&mut progress, &Entry::Started { name: self.name, run })
         };
-        let mut unstarted = Unstarted((!self.was_open).then_some(self));
+        let mut unstarted = Unstarted(Some(self));
         match self.deliver(op).await {
             Some(Reply::Applied) => {
                 unstarted.0 = None;
                 Ok(())
             }
-            Some(_) => Err(Refusal::InProgress.into()),
+            Some(_) => {
+                self.held.lease.end();
+                Err(Refusal::InProgress.into())
+            }
             None => {
                 Err(Refusal::Store(StoreError::uncertain("the step's start could not be recorded in time"))
                     .into())
@@ -88,12 +98,8 @@ impl<'a> Recorder<'a> {
         self.write(Entry::Finished { name: self.name, result: &sealed }).await;
     }
 
-    pub(super) async fn failed(&self, stays_open: bool) {
-        if stays_open && self.was_open {
-            self.held.progress.lock().unknown.retain(|open| open != self.name);
-        } else {
-            self.write(Entry::Failed { name: self.name }).await;
-        }
+    pub(super) async fn failed(&self) {
+        self.write(Entry::Cleared { name: self.name, attempt: self.held.number }).await;
     }
 
     async fn write(&self, entry: Entry<'_>) {
@@ -103,8 +109,9 @@ impl<'a> Recorder<'a> {
 
     fn note(&self, progress: &mut Progress, entry: &Entry<'_>) -> Op {
         let settings = self.held.operation.settings();
-        // A step that outlived its operation must not bring the lease back.
-        let lease = if progress.is_closed() { Duration::ZERO } else { settings.lease };
+        // A step that outlived its operation or its timeout must not bring the lease back.
+        let lease =
+            if progress.is_closed() || self.held.lease.is_over() { Duration::ZERO } else { settings.lease };
         self.held.update(progress.note(entry), None, lease, settings.unknown_ttl())
     }
 
@@ -117,19 +124,13 @@ fn invalid(name: &str, problem: &str) -> Error {
     Refusal::Invalid(format!("step {name:.255?}: {problem}")).into()
 }
 
-impl Drop for Recorder<'_> {
-    fn drop(&mut self) {
-        self.held.progress.lock().running.retain(|running| running != self.name);
-    }
-}
-
-/// Notes that a step did not run after all, if its start fails or is cancelled. The next write carries the note.
+/// Notes that a step did not run after all, if its start fails or is cancelled.
 struct Unstarted<'a>(Option<&'a Recorder<'a>>);
 
 impl Drop for Unstarted<'_> {
     fn drop(&mut self) {
-        if let Some(Recorder { held, name, .. }) = self.0 {
-            held.progress.lock().note(&Entry::Failed { name });
+        if let Some(recorder) = self.0 {
+            recorder.clear(recorder.held.number);
         }
     }
 }

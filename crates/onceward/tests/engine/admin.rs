@@ -68,7 +68,7 @@ async fn release_lets_a_retry_run_and_resolve_gives_it_the_answer() {
     make_unknown(&pay, "resolved").await;
     admin.release(&rig.info("released").await).await.unwrap();
     admin.resolve(&rig.info("resolved").await, &json("7"), DAY).await.unwrap();
-    assert_is!((attempt(&pay, "released").await, retry(&pay, "resolved").await), (Ok(1), Ok(7)));
+    assert_is!((attempt(&pay, "released").await, retry(&pay, "resolved").await), (Ok(2), Ok(7)));
 }
 
 #[tokio::test(start_paused = true)]

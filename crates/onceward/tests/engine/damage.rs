@@ -86,7 +86,7 @@ async fn no_result_of_one_byte_lets_a_done_key_run_again() {
 async fn a_record_of_a_later_format_is_an_error_even_under_rerun_and_can_be_listed() {
     let rig = Rig::new();
     make_unknown(&rig.pay(), "k").await;
-    rig.tamper("k", |head, _| *head = [&[2], &head[1..]].concat().into()).await;
+    rig.tamper("k", |head, _| *head = [&[99], &head[1..]].concat().into()).await;
     let answer = retry(&rig.pay_with(reruns()), "k").await;
     assert_is!(answer, Err(Error::MayHaveRun(Doubt::Unreadable(why))) if why.contains("later version"));
     assert!(rig.info("k").await.unreadable.is_some());

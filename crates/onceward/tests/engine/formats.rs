@@ -1,12 +1,12 @@
 //! The storage format. The expected values were computed apart from this crate, from the formats' descriptions.
 //! Changing one of them makes stored records unreadable.
 
-use onceward::raw::{Ending, Request, Start, Stored};
+use onceward::raw::{Claim, Ended, Ending, Request, Start, Stored};
 use onceward::{Attempt, Fingerprint, Policy};
 
 use crate::support::*;
 
-const HEAD: &str = "010180e896d68d37000300667010a993e5021c30f42fc3edaadf0bd1113603706179076f726465722d37\
+const HEAD: &str = "020180e896d68d37000300667010a993e5021c30f42fc3edaadf0bd1113603706179076f726465722d37\
                     09504f5354202f706179";
 
 fn shop() -> Rig {
@@ -23,7 +23,7 @@ async fn begin(rig: &Rig) -> Start<onceward::raw::Lease> {
 async fn write(rig: &Rig, ending: Ending, work: impl AsyncFnOnce(&Attempt)) -> [String; 3] {
     let Start::Run(lease) = begin(rig).await else { panic!("not claimed") };
     work(lease.attempt()).await;
-    assert!(lease.end(ending).await);
+    assert_eq!(lease.end(ending).await, Ended::Settled);
     let (id, record) = rig.record("order-7").await;
     [id.to_string(), hex::encode(record.head), hex::encode(record.result.unwrap())]
 }
@@ -46,10 +46,10 @@ async fn journals_and_downstream_keys_are_pinned() {
             Ok::<_, ()>(7)
         };
         attempt.step("charge", charge).await.unwrap();
-        attempt.step("mail", async |_| Err::<u32, _>(())).await.unwrap_err();
+        attempt.step("mail", async |_| Err::<u32, _>(Bank::Unreachable)).await.unwrap_err();
     };
     let [_, head, result] = write(&shop(), Ending::Release, steps).await;
-    let journal = "0006636861726765010100010663686172676502013700046d61696c01010002046d61696c";
+    let journal = "0006636861726765010100010663686172676502013700046d61696c01010003046d61696c01030001";
     assert_eq!((head, &*result), (format!("{HEAD}{journal}"), "04"));
 }
 

@@ -59,7 +59,7 @@ async fn a_bad_key_scope_or_fingerprint_is_refused_before_the_store() {
 async fn a_duplicate_is_judged_by_caller_then_fingerprint_then_state() {
     let (same, other) = (Fingerprint::of_bytes("same"), Fingerprint::of_bytes("other"));
     let request = |credentials, fingerprint| Request { credentials, ..Request::new("k", fingerprint) };
-    for ending in [None, Some(Ending::Unknown), Some(Ending::Keep(json("1")))] {
+    for ending in [None, Some(Ending::Unknown(None)), Some(Ending::Keep(json("1")))] {
         let pay = Rig::new().pay_with(reruns());
         let Ok(Start::Run(lease)) = pay.begin(&request(b"alice", &same)).await else { panic!("not claimed") };
         if let Some(ending) = ending {

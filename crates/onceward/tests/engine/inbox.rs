@@ -1,12 +1,12 @@
 //! The leased inbox.
 
-use onceward::policy::{OnUnknown, Span};
+use onceward::policy::{OnError, Span};
 use onceward::{Doubt, Error, Handled, Inbox, Policy, Refusal};
 
 use crate::support::*;
 
 async fn handle(inbox: &Inbox) -> Handled<u32, &'static str> {
-    let handled = inbox.handle("event", async |attempt| Ok(attempt.number())).await;
+    let handled = inbox.handle_at_least_once("event", async |attempt| Ok(attempt.number())).await;
     assert_eq!(handled.should_ack(), matches!(handled, Handled::Processed(_) | Handled::Duplicate));
     handled
 }
@@ -33,20 +33,62 @@ async fn an_event_that_is_held_is_busy_and_is_handled_if_its_holder_fails() {
         assert_is!(handle(&inbox).await, Handled::Busy);
         Err::<(), _>("down")
     };
-    assert_is!(inbox.handle("event", fails).await, Handled::Failed(Error::Failed("down")));
+    assert_is!(inbox.handle_at_least_once("event", fails).await, Handled::Failed(Error::Failed("down")));
     assert_is!(handle(&inbox).await, Handled::Processed(1));
 }
 
 #[tokio::test(start_paused = true)]
-async fn after_a_crash_it_reruns_unless_its_own_policy_says_hold() {
-    let hold = Policy::new().on_unknown(OnUnknown::Hold);
-    let rig = Rig::with(|engine| engine.defaults(hold.clone()));
-    let (default, holding) = (inbox(&rig, Policy::new()), inbox(&rig, hold));
-    let hangs = default.handle("event", |_| std::future::pending::<Result<(), ()>>());
+async fn after_a_crash_the_form_decides_whatever_the_policy_says() {
+    let inbox = inbox(&Rig::new(), reruns());
+    let hangs = inbox.handle_at_most_once("event", |_| std::future::pending::<Result<(), ()>>());
     tokio::time::timeout(SECOND, hangs).await.unwrap_err();
     sleep(MS).await;
-    assert_is!(handle(&holding).await, Handled::Failed(Error::MayHaveRun(Doubt::Unsettled)));
-    assert_is!(handle(&default).await, Handled::Processed(2));
+    let again = inbox.handle_at_most_once("event", async |_| Ok::<_, ()>(())).await;
+    assert_is!(again, Handled::Failed(Error::MayHaveRun(Doubt::Unsettled)));
+    assert_is!(handle(&inbox).await, Handled::Processed(2));
+}
+
+/// What a second delivery does after the first failed with `error`: the attempt that runs, 0 for a duplicate.
+async fn redelivery<E: onceward::Failure>(at_least_once: bool, error: E) -> Option<u32> {
+    let inbox = inbox(&Rig::new(), Policy::new().on_error(OnError::Release));
+    let deliver = async |outcome: Result<(), E>| {
+        let handler = async |attempt: onceward::Attempt| outcome.map(|()| attempt.number());
+        match at_least_once {
+            true => inbox.handle_at_least_once("event", handler).await,
+            false => inbox.handle_at_most_once("event", handler).await,
+        }
+    };
+    assert!(!deliver(Err(error)).await.should_ack());
+    match deliver(Ok(())).await {
+        Handled::Processed(attempt) => Some(attempt),
+        Handled::Duplicate => Some(0),
+        _ => None,
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn both_forms_honour_a_verdict_and_differ_where_the_effect_is_in_doubt() {
+    for (at_least_once, unknown, undeclared) in [(true, Some(2), Some(1)), (false, None, None)] {
+        assert_eq!(redelivery(at_least_once, Bank::Declined(1)).await, Some(0));
+        assert_eq!(redelivery(at_least_once, Bank::Unreachable).await, Some(1));
+        assert_eq!(redelivery(at_least_once, Bank::TimedOut).await, unknown);
+        assert_eq!(redelivery(at_least_once, "down").await, undeclared);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handlers_nested_call_is_admitted_during_a_drain() {
+    let rig = Rig::new();
+    let (inbox, pay) = (inbox(&rig, Policy::new()), rig.pay());
+    let handling = inbox.handle_at_most_once("event", async |_| {
+        sleep(SECOND * 2).await;
+        ends(&pay, "k", Ok(7)).await
+    });
+    let drain = async {
+        sleep(SECOND).await;
+        rig.engine.drain(SECOND * 5).await
+    };
+    assert_is!(tokio::join!(handling, drain), (Handled::Processed(7), true));
 }
 
 #[tokio::test(start_paused = true)]

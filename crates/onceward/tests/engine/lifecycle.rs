@@ -98,7 +98,8 @@ async fn every_leased_call_can_be_spawned_with_borrowed_arguments() {
             attempt.prepare_step("second").recover(hook).run(|_| length()).await.map(|second| first + second)
         });
         let total = steps.await.unwrap() + engine.run(name, Fingerprint::none(), |_| length()).await.unwrap();
-        let handled = engine.inbox(name, Policy::new()).unwrap().handle(name, |_| length()).await;
+        let handled =
+            engine.inbox(name, Policy::new()).unwrap().handle_at_least_once(name, |_| length()).await;
         let keys = engine.admin().find(name).await.unwrap();
         engine.admin().forget(&keys[0]).await.unwrap();
         (total, handled.should_ack(), keys.len(), engine.drain(SECOND).await)

@@ -129,7 +129,9 @@ async fn a_release_that_is_sent_twice_spares_the_next_holder() {
 
 #[tokio::test(start_paused = true)]
 async fn an_ending_reaches_its_caller_within_five_seconds_and_is_retried_until_it_lands() {
-    for (outcome, state) in [(Ok(1), Some(KeyState::Done)), (Err(Bank::Unreachable), None)] {
+    for (outcome, state) in
+        [(Ok(1), Some(KeyState::Done)), (Err(Bank::Unreachable), Some(KeyState::Released))]
+    {
         let rig = Rig::new();
         let holder = Holder::start(&rig.pay(), "k").await;
         let (start, tries) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));

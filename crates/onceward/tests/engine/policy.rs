@@ -97,11 +97,13 @@ fn mistakes_fail_at_start_up() {
 fn statuses_keep_release_or_leave_unknown() {
     let of = |policy: Policy, wanted: Verdict| {
         let table = layered(Policy::new(), Policy::new(), policy).unwrap().status_table;
-        Vec::from_iter((200..600).filter(|status| table.verdict(*status) == wanted))
+        Vec::from_iter((200..600).filter(|status| table.verdict(*status, false) == wanted))
     };
     let usual = (200..400).filter(|status| ![307, 308].contains(status)).chain([402]);
     assert_eq!(of(Policy::new(), Verdict::Keep), Vec::from_iter(usual));
     assert_eq!(of(Policy::new(), Verdict::Unknown), [408, 502, 504]);
+    let undeclared = (500..600).filter(|status| ![501, 502, 504].contains(status));
+    assert_eq!(of(Policy::new(), Verdict::Undeclared), Vec::from_iter(undeclared));
     let classes = Policy::new().keep(["2xx", "3xx", "4XX", "5xx"]);
     assert_eq!(of(classes, Verdict::Release), [307, 308, 401, 403, 425, 429]);
     assert_eq!(of(Policy::new().keep([429, 502]), Verdict::Keep), [429, 502]);

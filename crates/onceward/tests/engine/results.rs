@@ -139,8 +139,8 @@ async fn a_nested_call_keeps_its_own_record() {
     let rig = Rig::new();
     let (outer, inner) = (rig.pay(), &rig.engine.operation("charge", Policy::new()).unwrap());
     let fails_late = |_| async {
-        ends(inner, "k", Ok(7)).await?;
-        Err::<u32, _>(Error::Failed(Bank::Unreachable))
+        ends(inner, "k", Ok(7)).await.unwrap();
+        Err::<u32, _>(Bank::Unreachable)
     };
     assert_is!(outer.call("k").run(fails_late).await, Err(Error::Failed(_)));
     let goes_on = |_| async { retry(inner, "k").await.map(|charge| charge + 1) };

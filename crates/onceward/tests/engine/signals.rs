@@ -36,7 +36,7 @@ async fn a_listener_is_told_each_outcome_once() {
     holder.end(Ok(1)).await.unwrap();
     retry(&pay, "k").await.unwrap();
     pay.call("k").arguments(&1).run(async |_| Ok::<u32, ()>(1)).await.unwrap_err();
-    ends(&rig.pay_with(reruns()), "other", Err(Bank::Unreachable)).await.unwrap_err();
+    ends(&pay, "failed", Err(Bank::Unreachable)).await.unwrap_err();
     rig.faults.down();
     retry(&pay, "k").await.unwrap_err();
     let expected = [
@@ -46,7 +46,7 @@ async fn a_listener_is_told_each_outcome_once() {
         "success pay k 1 1ms",
         "replay pay k 1 0ns",
         "mismatch pay k 1 0ns",
-        "failure pay other 2 0ns",
+        "failure pay failed 1 0ns",
         "store_error pay k 0 100ms",
     ];
     assert_eq!(*log.0.lock(), expected);
@@ -98,7 +98,7 @@ async fn every_series_starts_at_zero_and_counts() {
     let series = Series::default();
     let metrics = metrics::with_local_recorder(&series, Metrics::register);
     let rig = Rig::with(|engine| engine.listener(metrics).cache(MemoryCache::default()).sweeps(true));
-    assert_eq!(Vec::from_iter(series.0.lock().values().map(|value| value.load(SeqCst))), [0; 16]);
+    assert_eq!(Vec::from_iter(series.0.lock().values().map(|value| value.load(SeqCst))), [0; 17]);
 
     let pay = rig.pay_with(Policy::new().ttl(SECOND));
     ends(&pay, "k", Ok(1)).await.unwrap();

@@ -160,7 +160,8 @@ async fn a_cancelled_retry_of_a_failed_operation_does_not_make_it_unknown() {
 async fn a_step_whose_start_is_not_recorded_does_not_run() {
     let (rig, checkout) = (Rig::new(), Checkout::default());
     rig.faults.decide(|ops| if ops.iter().any(is_step) { Fault::LoseReply } else { Fault::Pass });
-    assert_is!(checkout.run(&rig.pay(), Stop::Never).await, Err(Error::NotRun(Refusal::Store(_))));
+    let refused = checkout.run(&rig.pay(), Stop::Never).await;
+    assert_is!(refused, Err(Error::MayHaveRun(Doubt::Interrupted(Refusal::Store(_)))));
     rig.faults.heal();
     sleep(SECOND * 2).await;
     checkout.run(&rig.pay(), Stop::Never).await.unwrap();
@@ -239,4 +240,26 @@ async fn steps_can_run_together_but_each_needs_a_name_of_its_own() {
     };
     assert_eq!(rig.pay().call("k").run(steps).await.unwrap(), 2);
     assert_eq!(rig.info("k").await.finished_steps, ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_is_used_twice_in_one_attempt_is_an_error() {
+    for (policy, first) in [
+        (Policy::new(), Ok(1)),
+        (Policy::new(), Err(Bank::Unreachable)),
+        (Policy::new().enabled(false), Ok(1)),
+    ] {
+        let (pay, runs) = (Rig::new().pay_with(policy), Mutex::new(0));
+        let pays_two_sellers = async |attempt: Attempt| {
+            let effect = async |_| {
+                *runs.lock() += 1;
+                first
+            };
+            let _ = attempt.step("pay", effect).await;
+            attempt.step("pay", effect).await
+        };
+        let answer = pay.call("k").run(pays_two_sellers).await.map_err(Error::flatten);
+        assert_is!(answer, Err(Error::MayHaveRun(Doubt::Interrupted(Refusal::Invalid(why)))) if why.contains("\"pay\""));
+        assert_eq!(*runs.lock(), 1);
+    }
 }

@@ -10,7 +10,8 @@ use super::view;
 use crate::commands::output::{Table, aside};
 use crate::commands::{Common, store};
 
-const STATES: [KeyState; 4] = [KeyState::Running, KeyState::Unknown, KeyState::Done, KeyState::Failed];
+const STATES: [KeyState; 5] =
+    [KeyState::Running, KeyState::Unknown, KeyState::Done, KeyState::Failed, KeyState::Released];
 const LONG_PAGE: usize = 1000;
 
 #[derive(Args)]

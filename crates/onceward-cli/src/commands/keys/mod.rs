@@ -63,7 +63,7 @@ impl OneKey {
         let info = self.target.one(&engine, &config).await?;
         engine.admin().forget(&info).await.map_err(unchanged)?;
         let copies = match (info.state, &config.cache) {
-            (KeyState::Failed, _) => "",
+            (KeyState::Failed | KeyState::Released, _) => "",
             (_, Some(_)) => " A copy in another process's memory lives on for up to a minute.",
             (_, None) => " No cache is set here: if the application has one, its copy lives on.",
         };

@@ -35,6 +35,7 @@ pub(super) fn details(info: &KeyInfo) -> String {
         KeyState::Unknown => "unknown since",
         KeyState::Done => "completed",
         KeyState::Failed => "failed",
+        KeyState::Released => "released",
     };
     let mut fields = vec![
         ("key", shown(&info.key)),

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use onceward::policy::OnError;
 use onceward::{Policy, Recovery};
 use prost::Message;
 use tonic::Code;
@@ -49,8 +50,17 @@ async fn of_fifty_racers_one_runs_and_the_rest_are_unavailable() {
 }
 
 #[tokio::test]
-async fn errors_release_but_cancelled_and_deadline_exceeded_are_unknown() {
-    let shop = Shop::plain().await;
+async fn only_a_status_that_refuses_the_call_releases_its_key() {
+    check_statuses(Shop::plain().await, &[1, 2, 4, 8, 13, 14, 15]).await;
+}
+
+#[tokio::test]
+async fn on_error_release_leaves_cancelled_and_deadline_exceeded_unknown() {
+    let policy = Policy::new().on_error(OnError::Release);
+    check_statuses(Shop::start(|layer| layer.policy(policy)).await, &[1, 4]).await;
+}
+
+async fn check_statuses(shop: Shop, unknown: &[i32]) {
     for (place, code) in ["fail", "end"].into_iter().flat_map(|place| (1..=16).map(move |code| (place, code)))
     {
         let (key, number) = (format!("{place}{code}"), code.to_string());
@@ -58,7 +68,9 @@ async fn errors_release_but_cancelled_and_deadline_exceeded_are_unknown() {
         let failure = shop.buy(&[key, (place, &number), ("replies", "0")], order(1)).await.unwrap_err();
         assert_eq!(failure.code(), Code::from(code));
         let retry = shop.buy(&[key], order(1)).await;
-        if matches!(failure.code(), Code::Cancelled | Code::DeadlineExceeded) {
+        if unknown.contains(&code) {
+            let original = retry.as_ref().unwrap_err().metadata().get("idempotency-original-status");
+            assert_eq!(original.unwrap(), &number);
             assert_eq!(refusal(retry), refused(Code::Unknown, "outcome_unknown", false));
         } else {
             assert_eq!(retry.unwrap().into_inner(), format!("run {}", shop.runs()), "{key:?}");

@@ -22,7 +22,7 @@ async fn of_many_racers_one_runs(framework: Framework) {
 }
 
 async fn waiting_duplicates_get_the_replay_or_one_of_them_runs(framework: Framework) {
-    for (status, body) in [("201", "run 1"), ("500", "run 2")] {
+    for (status, body) in [("201", "run 1"), ("409", "run 2")] {
         let server = Server::with(framework, Policy::new().on_conflict(OnConflict::Wait)).await;
         let _first = server.hold(post("k").with("do-status", status)).await;
         let waiters = [0; 5].map(|_| tokio::spawn(exchange(server.address, post("k"))));
@@ -114,7 +114,7 @@ async fn an_operator_settles_an_unknown_key_with_a_response(framework: Framework
 
 async fn a_finished_step_is_skipped_after_a_failure_and_binds_the_key(framework: Framework) {
     let server = Server::plain(framework).await;
-    server.send(post("k").with("do-step", "").with("do-status", "500")).await;
+    server.send(post("k").with("do-step", "").with("do-status", "409")).await;
     assert_eq!(server.send(post("k").json("1")).await.fate(), "request_mismatch");
     let retry = server.send(post("k").with("do-step", "")).await;
     assert_eq!((retry.header("x-step"), retry.header("x-attempt")), (Some("1"), Some("2")));

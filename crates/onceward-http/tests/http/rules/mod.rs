@@ -8,3 +8,4 @@ mod keys;
 mod lifecycle;
 mod outcomes;
 mod streams;
+mod timeouts;

@@ -1,6 +1,7 @@
 //! What a response does to its key, and what its replay looks like.
 
 use onceward::Policy;
+use onceward::policy::{OnError, OnUnknown};
 
 use crate::support::{Framework, Server, keyless, on_both, post};
 
@@ -29,10 +30,42 @@ async fn check_table(server: Server, table: [(&str, &str); 3]) {
 async fn a_status_keeps_releases_or_leaves_unknown(framework: Framework) {
     let table = [
         ("200 201 202 301 303 402", "replayed"),
-        ("408 502 504", "outcome_unknown"),
-        ("307 308 400 401 403 404 409 422 425 429 500 503", "ran"),
+        ("408 500 502 503 504 505 507 520 524 527 599", "outcome_unknown"),
+        ("307 308 400 401 403 404 409 422 425 429 501", "ran"),
     ];
     check_table(Server::plain(framework).await, table).await;
+}
+
+async fn on_error_release_frees_only_what_is_undeclared(framework: Framework) {
+    let table = [("200 402", "replayed"), ("408 502 504", "outcome_unknown"), ("400 500 503 520", "ran")];
+    check_table(Server::with(framework, Policy::new().on_error(OnError::Release)).await, table).await;
+}
+
+async fn retry_after_makes_a_refusal_of_a_503_alone(framework: Framework) {
+    let (server, later) = (Server::plain(framework).await, [("do-header", "retry-after: 1")]);
+    assert_eq!(after(&server, "503", &later).await, "ran");
+    assert_eq!(after(&server, "500", &later).await, "outcome_unknown");
+}
+
+async fn a_retry_is_told_the_status_that_left_its_key_unknown(framework: Framework) {
+    let server = Server::plain(framework).await;
+    for (status, is_undeclared) in [(500, true), (504, false)] {
+        let call = post(&status.to_string());
+        server.send(call.clone().with("do-status", status.to_string())).await;
+        let retry = server.send(call).await.json();
+        let names = |remedy| retry["detail"].as_str().unwrap().contains(remedy);
+        assert_eq!(retry["original_status"], status);
+        assert_eq!(["Idempotency-Outcome: release", "on_error = \"release\""].map(names), [is_undeclared; 2]);
+    }
+}
+
+async fn a_failed_rerun_keeps_the_doubt_and_the_count(framework: Framework) {
+    let server = Server::with(framework, Policy::new().on_unknown(OnUnknown::Rerun)).await;
+    for (status, attempt) in [("500", "1"), ("429", "2"), ("400", "3"), ("201", "4")] {
+        let reply = server.send(post("k").with("do-status", status)).await;
+        assert_eq!((reply.status.as_str(), reply.header("x-attempt")), (status, Some(attempt)));
+        assert_eq!(server.send(post("k").json("[2]")).await.fate(), "request_mismatch");
+    }
 }
 
 async fn a_class_leaves_out_what_invites_a_retry_unless_it_is_named(framework: Framework) {
@@ -54,7 +87,7 @@ async fn a_header_or_an_extension_overrides_the_status(framework: Framework) {
 }
 
 async fn a_garbled_override_never_releases(framework: Framework) {
-    let server = Server::plain(framework).await;
+    let server = Server::with(framework, Policy::new().on_error(OnError::Release)).await;
     for header in ["idempotency-outcome: kep", "idempotency-outcome: keep, release"] {
         assert_eq!(after(&server, "500", &[("do-header", header)]).await, "outcome_unknown");
         assert_eq!(after(&server, "200", &[("do-header", header)]).await, "replayed");
@@ -115,6 +148,10 @@ async fn store_body_false_keeps_only_the_fact(framework: Framework) {
 
 on_both!(
     a_status_keeps_releases_or_leaves_unknown,
+    on_error_release_frees_only_what_is_undeclared,
+    retry_after_makes_a_refusal_of_a_503_alone,
+    a_retry_is_told_the_status_that_left_its_key_unknown,
+    a_failed_rerun_keeps_the_doubt_and_the_count,
     a_class_leaves_out_what_invites_a_retry_unless_it_is_named,
     a_header_or_an_extension_overrides_the_status,
     a_garbled_override_never_releases,

@@ -99,9 +99,9 @@ async fn no_client_sees_the_end_before_the_record_is_written(framework: Framewor
     let stream = ("do-stream", "");
     for (key, wishes, chunks, state) in [
         ("whole", &[][..], 0, Some("done")),
-        ("released", &[("do-status", "500")], 0, None),
+        ("released", &[("do-status", "409")], 0, None),
         ("chunked", &[stream], 2, Some("done")),
-        ("chunked and released", &[stream, ("do-status", "500")], 2, None),
+        ("chunked and released", &[stream, ("do-status", "409")], 2, None),
         ("sized", &[stream, ("do-header", "content-length: 2")], 2, Some("done")),
         ("no content", &[stream, ("do-status", "204")], 0, Some("done")),
     ] {
