@@ -53,6 +53,23 @@ pub trait Store: Send + Sync + 'static {
     /// Asks the server what it keeps through a crash, for operators to read.
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>>;
 
+    /// Checks that the server is still set up to keep every record. The engine asks every few seconds. An error of the
+    /// kind [`Setup`](StoreErrorKind::Setup) says that it is not, and how to go on; any other is an outage.
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Whether its operator has accepted that it may lose records.
+    fn is_volatile(&self) -> bool {
+        false
+    }
+
+    /// A number that changes before a new connection is first used. That connection may lead to a server that has
+    /// lost its records, so the engine checks them before it acts on a claim.
+    fn generation(&self) -> u64 {
+        0
+    }
+
     /// Where the records are, for logs. It holds no password.
     fn location(&self) -> String;
 
@@ -133,6 +150,18 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
         (**self).durability()
+    }
+
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        (**self).check_fitness()
+    }
+
+    fn is_volatile(&self) -> bool {
+        (**self).is_volatile()
+    }
+
+    fn generation(&self) -> u64 {
+        (**self).generation()
     }
 
     fn location(&self) -> String {
