@@ -83,7 +83,7 @@ async fn info(State(engine): State<Engine>) -> Json<Value> {
     Json(json!({ "name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION"), "store": kind }))
 }
 
-/// An answer that releases the key, so that a retry runs.
+/// An answer after which a retry runs: a 4xx, or any failure that rolls the transaction back.
 struct Refused(StatusCode, String);
 
 impl From<serde_json::Error> for Refused {

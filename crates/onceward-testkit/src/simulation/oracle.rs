@@ -89,7 +89,7 @@ impl Oracle {
         self.runs_at(site).try_for_each(|earlier| match (earlier.ended, site.guard) {
             (Some((Verdict::Release, _)), _) => Ok(()),
             (Some((Verdict::Keep, at)), _) if ttl.is_some_and(|ttl| at + ttl <= now) => Ok(()),
-            (_, Guard::Hold) => Err("a key runs again only after a reported failure or its expiry"),
+            (_, Guard::Hold) => Err("a key runs again only after a release or its expiry"),
             (Some((Verdict::Unknown, _)), _) => Ok(()),
             _ => require(!self.is_calm, "without faults, a holder keeps its key"),
         })

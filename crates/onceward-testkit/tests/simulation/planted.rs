@@ -57,7 +57,7 @@ const EFFECT_ONCE: &str = "an effect with a recover hook happens once";
 
 #[test]
 fn a_claim_that_replaces_a_lapsed_record_is_caught() {
-    is_caught("a key runs again only after a reported failure or its expiry", |op, stored| {
+    is_caught("a key runs again only after a release or its expiry", |op, stored| {
         if let (Action::Claim(write), Some(record)) = (&op.action, stored.filter(Record::lapsed)) {
             op.action = Action::TakeOver(record.version(), write.clone());
         }
