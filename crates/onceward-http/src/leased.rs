@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
-use onceward::raw::{Ending, Leased, Performed, Run};
+use onceward::raw::{Ended, Ending, Leased, Performed, Run};
 use onceward::{Attempt, BoxError};
 use tokio::time::timeout;
 
@@ -64,6 +64,11 @@ pub(crate) async fn serve<In, Out, E, Fut>(
     let answer = match running.await {
         Run::Replayed(keyed, stored) => Ok(keyed.replay(&stored)),
         Run::Refused(keyed, error) => Ok(keyed.refusal(error).map(ResponseBody::whole)),
+        Run::Ran(Rest::Whole(Ok(response)), Ok(Ended::Unknown))
+            if response.extensions().get().is_some_and(Problem::is_refusal) =>
+        {
+            Ok(unknown(route, "a call that the handler made was refused", StatusCode::INTERNAL_SERVER_ERROR))
+        }
         Run::Ran(Rest::Whole(answer), _) => answer,
         Run::Ran(Rest::Tail(tail), _) => return Box::pin(tail.send()).await,
     };
@@ -81,15 +86,7 @@ async fn perform<Out, E>(
 where
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
-    let unknown = |cause: &str, status| {
-        let detail =
-            format!("{cause}, and the request may have had its effect; do not repeat it under a new key");
-        Ok(Problem::new(Code::OutcomeUnknown, detail)
-            .with_status(status)
-            .render(route)
-            .map(ResponseBody::whole))
-    };
-    let late = || unknown("the handler gave no answer in time", StatusCode::GATEWAY_TIMEOUT);
+    let late = || Ok(unknown(route, "the handler gave no answer in time", StatusCode::GATEWAY_TIMEOUT));
     let mut handling = pin!(AssertUnwindSafe(handling).catch_unwind());
     let mut handled = match route.handler_timeout {
         Some(limit) => timeout(limit, &mut handling).await,
@@ -114,10 +111,16 @@ where
         }
         // An error that is no response, such as a middleware's timeout, is not the application's word.
         Ok(Ok(Err(error))) => Err(error),
-        Ok(Err(_panic)) => unknown("the handler panicked", StatusCode::INTERNAL_SERVER_ERROR),
+        Ok(Err(_panic)) => Ok(unknown(route, "the handler panicked", StatusCode::INTERNAL_SERVER_ERROR)),
         Err(_elapsed) => late(),
     };
     (Ending::Unknown(None), Rest::Whole(answer))
+}
+
+fn unknown<Out>(route: &Route, cause: &str, status: StatusCode) -> Response<ResponseBody<Out>> {
+    let detail =
+        format!("{cause}, and the request may have had its effect; do not repeat it under a new key");
+    Problem::new(Code::OutcomeUnknown, detail).with_status(status).render(route).map(ResponseBody::whole)
 }
 
 /// The way to the client, which gets only the first answer.

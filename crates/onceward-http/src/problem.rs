@@ -66,6 +66,11 @@ impl Problem {
         Self { original_status, ..Self::new(Code::OutcomeUnknown, detail) }
     }
 
+    /// Whether it says that nothing ran, although it is only a nested call that was refused.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.is_refusal
+    }
+
     pub(crate) fn too_large(limit: usize) -> Self {
         let detail = format!("a keyed request's body may have {} at most; nothing ran", Size(limit));
         Self::new(Code::RequestTooLarge, detail)

@@ -90,7 +90,8 @@ impl Engine {
 impl Inbox {
     /// Handles an event under a lease, on any store, where losing its effect is worse than repeating it.
     ///
-    /// **After a crash, a panic, cancelling or any error that is not kept, the handler runs again.**
+    /// **After a crash, a panic, cancelling or any error that is not kept, the handler runs again.** A step of it
+    /// that was cut off still follows its own `on_unknown`.
     pub async fn handle_at_least_once<T, E: Failure, Fut>(
         &self,
         event_id: &str,

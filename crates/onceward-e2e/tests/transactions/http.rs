@@ -82,6 +82,9 @@ async fn handler<S: Backend>(
         "decline and commit" => {
             return (StatusCode::PAYMENT_REQUIRED, axum::Extension(Verdict::Commit)).into_response();
         }
+        "decline and say commit" => {
+            return (StatusCode::PAYMENT_REQUIRED, [("idempotency-outcome", "commit")]).into_response();
+        }
         "spoil it" => {
             let spoiler = if S::Db::NAME == "PostgreSQL" { "SELECT 1 / 0" } else { "ROLLBACK" };
             _ = S::query(transaction.connection(), spoiler.into()).await;
@@ -148,7 +151,9 @@ async fn a_released_status_a_panic_and_a_broken_stream_roll_back<S: Backend>(ben
 
 async fn a_kept_error_is_recorded_without_its_writes_unless_it_asks_to_commit<S: Backend>(bench: Bench<S>) {
     let shop = Shop::new(&bench, Policy::new().key_required(false));
-    for (n, ending) in [(1, "402"), (2, "decline after an error"), (3, "decline and commit")] {
+    for (n, ending) in
+        [(1, "402"), (2, "decline after an error"), (3, "decline and commit"), (4, "decline and say commit")]
+    {
         let declined = shop.post(n, ending).await;
         assert_eq!((declined.status, declined.code), (402, None));
         assert_eq!(shop.post(n, "201").await, Answer { replayed: true, ..declined });
@@ -158,7 +163,7 @@ async fn a_kept_error_is_recorded_without_its_writes_unless_it_asks_to_commit<S:
         );
     }
     assert_eq!(Shop::new(&bench, Policy::new().store_body(false)).post(4, "402").await.status, 402);
-    assert_eq!(bench.effects().await, [3, 3]);
+    assert_eq!(bench.effects().await, [3, 3, 4, 4]);
 }
 
 async fn a_handler_that_outlasts_the_timeout_rolls_back<S: Backend>(bench: Bench<S>) {

@@ -126,3 +126,22 @@ fn a_layer_that_cant_work_fails_at_start_up_with_the_place() {
     fails(|layer| layer.policy(Policy::new().scope_header("x")).scope(|_| None), "keep one");
     fails(|layer| layer.max_buffered(1000), "max_buffered");
 }
+
+#[tokio::test]
+async fn a_nested_refusal_that_is_passed_on_never_says_that_nothing_ran() {
+    use tower::ServiceExt;
+
+    let layer =
+        onceward_http::IdempotencyLayer::new(&onceward::Engine::new(onceward::store::MemoryStore::new()))
+            .unwrap();
+    let inner = layer.clone();
+    let handler = async move |head: http::request::Parts| {
+        inner.answer(&head, onceward::Refusal::RequestMismatch.into()).map(axum::body::Body::from)
+    };
+    let app = axum::Router::new().fallback(handler).layer(layer);
+    for _ in 0..2 {
+        let response = app.clone().oneshot(post("k").0.map(axum::body::Body::from)).await.unwrap();
+        let problem = response.extensions().get::<onceward_http::Problem>().unwrap();
+        assert_eq!(problem.code(), onceward_http::Code::OutcomeUnknown);
+    }
+}

@@ -19,6 +19,8 @@ enum State {
     #[default]
     None,
     Until(Instant),
+    /// The same, after it had run out once. Others may have taken the attempt to be in doubt meanwhile.
+    Revived(Instant),
     /// Its holder has ended it, or the record has another owner. It is not renewed again.
     Over,
 }
@@ -27,9 +29,12 @@ impl LeaseStatus {
     /// Notes that the store has confirmed a lease of this length, which was asked for at `asked`.
     pub(crate) fn confirm(&self, asked: Instant, lease: Duration) {
         let mut state = self.state.lock();
-        if *state != State::Over {
-            *state = State::Until(asked + lease);
-        }
+        *state = match *state {
+            State::None => State::Until(asked + lease),
+            State::Until(until) if until > Instant::now() => State::Until(asked + lease),
+            State::Until(_) | State::Revived(_) => State::Revived(asked + lease),
+            State::Over => State::Over,
+        };
     }
 
     /// Ends it for good, and says whether this call did.
@@ -43,15 +48,15 @@ impl LeaseStatus {
         *self.state.lock() == State::Over
     }
 
-    /// When it runs out unless it is renewed, if it is not over.
-    pub(crate) fn until(&self) -> Option<Instant> {
+    /// When it runs out unless it is renewed, if it has had no gap.
+    pub(crate) fn unbroken_until(&self) -> Option<Instant> {
         if let State::Until(until) = *self.state.lock() { Some(until) } else { None }
     }
 
     pub(crate) fn is_lost(&self) -> bool {
         match *self.state.lock() {
             State::None => false,
-            State::Until(until) => until <= Instant::now(),
+            State::Until(until) | State::Revived(until) => until <= Instant::now(),
             State::Over => true,
         }
     }
@@ -59,10 +64,11 @@ impl LeaseStatus {
     pub(crate) async fn lost(&self) {
         loop {
             let ended = self.lost.notified();
-            match (self.is_lost(), self.until()) {
-                (true, _) => return,
-                (false, Some(until)) => drop(timeout_at(until, ended).await),
-                (false, None) => ended.await,
+            let state = *self.state.lock();
+            match state {
+                _ if self.is_lost() => return,
+                State::Until(until) | State::Revived(until) => drop(timeout_at(until, ended).await),
+                State::None | State::Over => ended.await,
             }
         }
     }

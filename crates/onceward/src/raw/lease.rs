@@ -10,6 +10,7 @@ use super::claim::Batched;
 use super::{Admission, Claim, Detached, Ended, Ending, Mode, Request, Resolved, Start};
 use crate::attempt::{Guarding, Held};
 use crate::engine::{Busy, Delivery, Renewer};
+use crate::policy::OnUnknown;
 use crate::record::{Cause, Entry, Head, OPERATION, REOPENED};
 use crate::store::{Action, Bytes, Op, Reply};
 use crate::{Attempt, Error, Operation, Outcome, Timestamp};
@@ -172,7 +173,7 @@ fn last_write(held: &Held, ending: Ending) -> LastWrite {
             }
         }
         Resolved::Unknown(cause) => {
-            if cause.undeclared {
+            if cause.undeclared && settings.on_unknown == OnUnknown::Hold {
                 tracing::error!(
                     operation = held.operation.name(),
                     key = ?held.key,
@@ -193,7 +194,7 @@ fn last_write(held: &Held, ending: Ending) -> LastWrite {
             }
             let reopening = write(head, Some(Bytes::from_static(REOPENED)), outcome);
             // Deleting the record restarts the count of attempts, which is safe only if none was ever in doubt.
-            match held.lease.until().filter(|_| held.number == 1 && !summary.any_step) {
+            match held.lease.unbroken_until().filter(|_| held.number == 1 && !summary.any_step) {
                 Some(until) => LastWrite {
                     op: Op { id: held.id, action: Action::Release(held.owner) },
                     if_late: Some((until - settings.lease / 3, reopening.op)),

@@ -82,11 +82,7 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
     where
         Fut: Future<Output = Result<T, E>>,
     {
-        let answer = self.perform(effect).await;
-        if answer.is_err() {
-            self.attempt.0.progress.lock().steps().any_failed = true;
-        }
-        answer
+        noting_failure(self.attempt, self.perform(effect).await)
     }
 
     /// Runs `effect` in a transaction on `database`, together with a record of its own. Such a step is never held:
@@ -112,11 +108,12 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
             Box::pin(call).map_err(TransactionError)
         };
         let step = StepCall::new(attempt, name).on_unknown(OnUnknown::Rerun).codec(&codec);
-        step.run(in_transaction).await.map_err(|error| match error {
+        let answer = step.perform(in_transaction).await.map_err(|error| match error {
             // The step is nothing but that transaction, so its refusal is the step's.
             Error::Failed(TransactionError(error)) => error,
             other => other.map(|TransactionError(error)| error).flatten(),
-        })
+        });
+        noting_failure(attempt, answer)
     }
 
     fn step(&self) -> Step {
@@ -199,6 +196,14 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> StepCall<'a, T, C> {
         let timeout = held.operation.settings().recover_timeout;
         Ok(ask(&hook, &Head::decode(&head)?, &self.step().downstream_key, runs, timeout).await)
     }
+}
+
+/// A step's own verdict stands for its operation. A refusal, as when the store is down, is nobody's verdict.
+fn noting_failure<T, E>(attempt: &Attempt, answer: Result<T, Error<E>>) -> Result<T, Error<E>> {
+    if matches!(answer, Err(Error::Failed(_))) {
+        attempt.0.progress.lock().steps().any_failed = true;
+    }
+    answer
 }
 
 enum Entered {

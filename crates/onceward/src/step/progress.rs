@@ -20,7 +20,7 @@ pub(crate) struct Progress {
 #[derive(Default)]
 pub(super) struct Steps {
     pub(super) names: HashSet<String>,
-    /// Whether one has given an error.
+    /// Whether one has run and failed.
     pub(super) any_failed: bool,
     /// Whether `on_error` has held one.
     pub(super) any_undeclared: bool,

@@ -70,6 +70,10 @@ impl<'a> Recorder<'a> {
             if progress.is_closed() {
                 return Err(invalid(self.name, ENDED));
             }
+            // With no lease to renew, a rival's takeover would not see this write.
+            if self.held.lease.is_over() {
+                return Err(Refusal::InProgress.into());
+            }
             let run = Head::decode(progress.head())?.run(held);
             self.note(&mut progress, &Entry::Started { name: self.name, run })
         };

@@ -126,3 +126,50 @@ async fn a_step_that_its_hook_cleared_may_fail_for_good() {
     assert_is!(pay.call("k").run(work).await.map_err(Error::flatten), Err(Error::Failed(_)));
     assert_is!(with_step(&pay, Some(Ok(0))).await, Ok(3));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_lapsed_and_was_renewed_keeps_the_count() {
+    let rig = Rig::new();
+    let holder = Holder::start(&rig.pay(), "k").await;
+    rig.faults.down();
+    sleep(LEASE * 2).await;
+    assert_is!(retry(&rig.peer().pay(), "k").await, Err(Error::MayHaveRun(_)));
+    rig.faults.up();
+    sleep(LEASE).await;
+    assert_eq!(rig.state("k").await, Some(KeyState::Running));
+    assert_is!(holder.end(Err(Bank::Unreachable)).await, Err(Error::Failed(_)));
+    assert_is!(attempt(&rig.pay(), "k").await, Ok(2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_failure_of_a_rerun_is_final() {
+    let rig = Rig::new();
+    let pay = rig.pay_with(reruns());
+    make_unknown(&pay, "k").await;
+    assert_is!(ends(&pay, "k", Err(Bank::Declined(1))).await, Err(Error::Failed(Bank::Declined(1))));
+    assert_is!(retry(&pay, "k").await, Err(Error::Failed(Bank::Declined(1))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_step_does_not_free_the_key_of_an_operation_with_other_effects() {
+    let rig = Rig::new();
+    let pay = rig.pay();
+    let first = pay.call("k").run(async |attempt: Attempt| {
+        rig.faults.down();
+        let mailed = attempt.step("mail", async |_| Ok::<u32, Bank>(1)).await;
+        rig.faults.up();
+        mailed
+    });
+    assert_is!(first.await, Err(Error::MayHaveRun(Doubt::Reported(Error::NotRun(Refusal::Store(_))))));
+    assert_is!(retry(&pay, "k").await, Err(Error::MayHaveRun(Doubt::Undeclared { .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_step_starts_once_the_lease_was_ended() {
+    let pay = Rig::new().pay().resumable();
+    let late = pay.call("k").run(async |attempt: Attempt| {
+        attempt.end_lease().await;
+        attempt.step("mail", async |_| -> Result<u32, Bank> { panic!("the step ran") }).await
+    });
+    assert_is!(late.await, Err(Error::Failed(Error::NotRun(Refusal::InProgress))));
+}

@@ -119,7 +119,7 @@ async fn every_series_starts_at_zero_and_counts() {
     ] {
         assert_eq!(series.get(name), count, "{name}");
     }
-    assert_eq!(series.0.lock().len(), 16);
+    assert_eq!(series.0.lock().len(), 17);
 }
 
 #[tokio::test(start_paused = true)]

@@ -216,3 +216,14 @@ fn a_kept_error_is_stored_as_a_failure() {
         assert_eq!(matches!(stored, onceward::raw::Stored::Failure(_)), is_failure);
     }
 }
+
+#[tokio::test]
+async fn a_handler_that_outlasts_the_timeout_is_unknown_until_it_replies() {
+    let shop =
+        Shop::start(|layer| layer.policy(Policy::new().timeout(std::time::Duration::from_millis(500)))).await;
+    let late = shop.buy(&[KEY, ("hold", "")], order(1)).await;
+    assert_eq!(refusal(late), refused(Code::Unknown, "outcome_unknown", false));
+    shop.state.gate.add_permits(1);
+    until(|| shop.engine.is_idle()).await;
+    assert_eq!((shop.buy(&[KEY], order(1)).await.unwrap().get_ref().as_str(), shop.runs()), ("run 1", 1));
+}

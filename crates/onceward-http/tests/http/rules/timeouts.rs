@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use onceward::Policy;
+use onceward::policy::OnUnknown;
 
 use crate::support::{Framework, PATIENCE, Server, on_both, post};
 
@@ -41,7 +42,18 @@ async fn a_body_that_stalls_is_unknown_until_it_ends(framework: Framework) {
     assert_eq!(server.send(post("k")).await.body, "ab");
 }
 
+async fn a_result_that_comes_after_a_rerun_does_not_replace_that_one(framework: Framework) {
+    let policy = Policy::new().timeout(Duration::from_millis(300)).on_unknown(OnUnknown::Rerun);
+    let server = Server::with(framework, policy).await;
+    assert_eq!(server.send(post("k").with("do-hold", "")).await.status, 504);
+    assert_eq!(server.send(post("k")).await.body, "run 2");
+    server.let_go();
+    server.idle().await;
+    assert_eq!(server.send(post("k")).await.body, "run 2");
+}
+
 on_both!(
+    a_result_that_comes_after_a_rerun_does_not_replace_that_one,
     its_key_is_unknown_and_its_late_result_counts,
     its_late_release_counts_and_the_next_attempt_has_a_new_number,
     a_body_that_stalls_is_unknown_until_it_ends,
