@@ -1,8 +1,6 @@
 """Stripe's own SDK against the proxy, in front of a mock API."""
 
-import contextlib
 import json
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +8,7 @@ from urllib.parse import parse_qs
 
 import pytest
 import stripe
+from lossy_link import LossyLink
 
 CHARGE = {"amount": 500, "currency": "eur"}
 
@@ -60,34 +59,6 @@ def charges(address, retries=2):
         base_addresses=dict.fromkeys(bases, f"http://{address}"),
         max_network_retries=retries,
     ).v1.charges
-
-
-class LossyLink:
-    """Passes requests on to an address, and loses the first response."""
-
-    def __init__(self, address):
-        host, port = address.split(":")
-        self.target, self.lost = (host, int(port)), []
-        self.listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
-        threading.Thread(target=self.serve, daemon=True).start()
-
-    def serve(self):
-        for loses in (True, False):
-            near = self.listener.accept()[0]
-            far = socket.create_connection(self.target)
-            for ends in [(near, far, False), (far, near, loses)]:
-                threading.Thread(target=self.copy, args=ends, daemon=True).start()
-        self.listener.close()
-
-    def copy(self, source, sink, loses):
-        with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                if loses:
-                    self.lost.append(data)
-                    break
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_RDWR)
 
 
 def test_a_lost_response_ends_in_one_execution_and_the_same_object(api, proxy):

@@ -12,6 +12,7 @@ pages! {
     readme: "README.md",
     actix: "docs/actix.md",
     architecture: "docs/architecture.md",
+    callers: "docs/callers.md",
     clients: "docs/clients.md",
     consumers: "docs/consumers.md",
     custom_stores: "docs/custom-stores.md",

@@ -10,16 +10,16 @@ use http::{HeaderName, Response};
 use onceward::policy::{KeySource, PolicyError, ScopeSource, Settings, Size};
 use onceward::{BoxError, Conflict, ConflictAction, Engine, Operation, Policy, Recovery};
 
+use crate::binding::Rules;
 use crate::budget::Budget;
 use crate::grpc::{Methods, Protocol};
-use crate::guard::{Guard, KeyFrom, Route, ScopeFrom};
-use crate::hooks::{AuthUrlHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
+use crate::guard::{DEFAULT_OPERATION, Guard, KeyFrom, Route, ScopeFrom};
+use crate::hooks::{AuthHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
+use crate::key_space::{KeySpaces, Table};
 use crate::patterns::Patterns;
 use crate::request::Fingerprinter;
 use crate::{Caller, IdempotencyLayer, Recipe, RecoveryRequest};
 
-/// All routes are one operation, so that a key reused on another route is a mismatch.
-const OPERATION: &str = "http";
 const DEFAULT_BUDGET: usize = 256 << 20;
 
 type ConflictHandler = Arc<dyn Fn(Conflict) -> BoxFuture<'static, ConflictAction> + Send + Sync>;
@@ -39,9 +39,11 @@ struct Options {
     max_buffered: Option<usize>,
     resumable: bool,
     inner_timeout: bool,
+    is_only_layer: bool,
     key: Option<KeyHook>,
     scope: Option<ScopeHook>,
-    auth_url: Option<AuthUrlHook>,
+    previous_scope: Option<ScopeHook>,
+    auth: Option<AuthHook>,
     recover: Option<RecoverHook>,
     recover_url: Option<RecoverUrlHook>,
     on_conflict: Option<ConflictHandler>,
@@ -85,7 +87,7 @@ impl LayerBuilder {
         self
     }
 
-    /// Takes the key from the request's head and body, in place of `key.header` and `key.field`.
+    /// Takes the key from the request's head and body, in place of `key.header`, `key.query` and `key.field`.
     pub fn key(mut self, key: impl Fn(&Parts, &[u8]) -> Option<String> + Send + Sync + 'static) -> Self {
         self.options.key = Some(Arc::new(key));
         self
@@ -95,6 +97,15 @@ impl LayerBuilder {
     /// an empty name refuses the request.
     pub fn scope(mut self, scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static) -> Self {
         self.options.scope = Some(Arc::new(scope));
+        self
+    }
+
+    /// Names the caller as an earlier deployment did, so that its keys are still found. Keep it until they have expired.
+    pub fn previous_scope(
+        mut self,
+        scope: impl Fn(&Parts) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.options.previous_scope = Some(Arc::new(scope));
         self
     }
 
@@ -130,6 +141,12 @@ impl LayerBuilder {
         self
     }
 
+    /// Declares that the layer sees all requests of its namespace, as a proxy's does. See [`IdempotencyLayer::start`].
+    pub fn only_layer(mut self) -> Self {
+        self.options.is_only_layer = true;
+        self
+    }
+
     /// Under `canonical`, counts a body of this media type as what `canonical` gives, or by its bytes after `None`.
     pub fn canonicalizer(
         mut self,
@@ -154,12 +171,15 @@ impl LayerBuilder {
         self
     }
 
-    /// Makes the calls that `scope.auth_url` asks for; the layer has no HTTP client. It is given that URL.
-    pub fn auth_client<Fut>(mut self, ask: impl Fn(&str, &Parts) -> Fut + Send + Sync + 'static) -> Self
+    /// Names callers for `scope.auth_url` and `scope.jwt`; the layer has no HTTP client. It is given that setting.
+    pub fn auth_client<Fut>(
+        mut self,
+        ask: impl Fn(&ScopeSource, &Parts) -> Fut + Send + Sync + 'static,
+    ) -> Self
     where
         Fut: Future<Output = Caller> + Send + 'static,
     {
-        self.options.auth_url = Some(Arc::new(move |url, request| ask(url, request).boxed()));
+        self.options.auth = Some(Arc::new(move |source, request| ask(source, request).boxed()));
         self
     }
 
@@ -187,9 +207,16 @@ impl LayerBuilder {
                 let remedy = "a path starts with /, has no query, and names its variables as /payments/{id} or /{*rest}";
                 return Err(PolicyError::new(place, remedy));
             }
-            patterns.insert(pattern, routes.len()).map_err(|error| PolicyError::new(&place, error))?;
-            routes.push(self.make_route(&place, policy)?);
+            let route = self.make_route(&place, policy)?;
+            let inserted = patterns.insert(pattern, routes.len(), route.settings().enabled);
+            inserted.map_err(|error| PolicyError::new(&place, error))?;
+            routes.push(route);
         }
+        let table =
+            Table::new(&routes[0], self.routes.iter().map(|(pattern, _)| &**pattern).zip(&routes[1..]));
+        let retention =
+            routes.iter().map(|route| route.operation.longest_retention()).max().unwrap_or_default();
+        let key_spaces = KeySpaces::new(&self.engine, table, retention, self.options.is_only_layer);
         let limits =
             routes.iter().map(|route| route.settings().request_limit.max(route.settings().response_limit));
         let largest = limits.max().unwrap_or_default();
@@ -205,18 +232,23 @@ impl LayerBuilder {
         let for_each_protocol =
             |route: &Route| Protocol::ALL.map(|protocol| Route { protocol, ..route.clone() });
         let routes = routes.iter().map(for_each_protocol).collect();
-        Ok(IdempotencyLayer(Arc::new(Guard { routes, patterns, budget, fingerprinter, methods })))
+        Ok(IdempotencyLayer(Arc::new(Guard { routes, patterns, budget, fingerprinter, methods, key_spaces })))
     }
 
     fn make_route(&self, place: &str, policy: &Policy) -> Result<Route, PolicyError> {
         let (options, settings) = (&self.options, self.engine.policies().resolve(place, policy)?);
         let fail = |problem| PolicyError::new(place, problem);
-        let (key, scope) =
-            (options.key_from(&settings).map_err(fail)?, options.scope_from(&settings).map_err(fail)?);
+        let key = options.key_from(&settings).map_err(fail)?;
+        let scope = options.scope_from(&settings.scope, &options.scope).map_err(fail)?;
+        let previous_scope =
+            options.scope_from(&settings.previous_scope, &options.previous_scope).map_err(fail)?;
+        let header_rules = Arc::new(Rules::new(&settings));
         let recover = options.recover_hook(&settings).map_err(fail)?;
         let key_required = settings.key_required.unwrap_or(!options.keys_optional);
         let handler_timeout = (!options.inner_timeout).then_some(settings.timeout);
-        let mut operation = Operation::new(&self.engine, OPERATION, settings);
+        let name = settings.operation.clone();
+        let mut operation =
+            Operation::new(&self.engine, name.as_deref().unwrap_or(DEFAULT_OPERATION), settings);
         if let Some(handler) = options.on_conflict.clone() {
             operation = operation.on_conflict(move |conflict| handler(conflict));
         }
@@ -230,6 +262,8 @@ impl LayerBuilder {
             key,
             key_required,
             scope,
+            previous_scope,
+            header_rules,
             recover,
             settles_itself,
             handler_timeout,
@@ -241,22 +275,31 @@ impl Options {
     fn key_from(&self, settings: &Settings) -> Result<KeyFrom, &'static str> {
         Ok(match (&self.key, &settings.key_source) {
             (Some(hook), _) => KeyFrom::Hook(hook.clone()),
-            (None, KeySource::Header(name)) => KeyFrom::Header(header_name(name)?),
-            (None, KeySource::Field(path)) => KeyFrom::Field(path.clone()),
+            (None, KeySource::Header(names)) => {
+                KeyFrom::Header(names.iter().map(|name| header_name(name)).collect::<Result<_, _>>()?)
+            }
+            (None, KeySource::Query(name)) => KeyFrom::Query(name.clone()),
+            (None, KeySource::Field(paths)) => KeyFrom::Field(paths[..].into()),
         })
     }
 
-    fn scope_from(&self, settings: &Settings) -> Result<Option<ScopeFrom>, &'static str> {
-        Ok(match (&settings.scope, &self.scope) {
+    fn scope_from(
+        &self,
+        setting: &Option<ScopeSource>,
+        hook: &Option<ScopeHook>,
+    ) -> Result<Option<ScopeFrom>, &'static str> {
+        Ok(match (setting, hook) {
             (Some(_), Some(_)) => {
                 return Err("both a scope setting and a scope closure name the caller; keep one");
             }
             (None, hook) => hook.clone().map(ScopeFrom::Hook),
             (Some(ScopeSource::Header(name)), None) => Some(ScopeFrom::Header(header_name(name)?)),
-            (Some(ScopeSource::AuthUrl(url)), None) => {
-                let ask =
-                    self.auth_url.clone().ok_or("scope.auth_url is for the proxy; use a scope closure")?;
-                Some(ScopeFrom::AuthUrl(url.clone(), ask))
+            (Some(source), None) => {
+                let ask = self
+                    .auth
+                    .clone()
+                    .ok_or("scope.auth_url and scope.jwt are for the proxy; use a scope closure")?;
+                Some(ScopeFrom::Client(source.clone(), ask))
             }
         })
     }

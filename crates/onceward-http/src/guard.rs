@@ -6,14 +6,18 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{HeaderName, Uri};
 use onceward::Operation;
-use onceward::policy::Settings;
+use onceward::policy::{ScopeSource, Settings};
 
+use crate::binding::Rules;
 use crate::budget::Budget;
 use crate::grpc::{Method, Methods, Protocol};
-use crate::headers::is_upgrade;
-use crate::hooks::{AuthUrlHook, KeyHook, RecoverHook, ScopeHook};
+use crate::hooks::{AuthHook, KeyHook, RecoverHook, ScopeHook};
+use crate::key_space::KeySpaces;
 use crate::patterns::Patterns;
-use crate::request::{Fingerprinter, Media};
+use crate::request::{Fields, Fingerprinter};
+
+/// Routes share it unless they name another, so that a key reused on another route is a mismatch.
+pub(crate) const DEFAULT_OPERATION: &str = "http";
 
 pub(crate) struct Guard {
     /// The first is for paths that match no pattern. Each is there once for each of [`Protocol::ALL`].
@@ -22,6 +26,7 @@ pub(crate) struct Guard {
     pub(crate) budget: Arc<Budget>,
     pub(crate) fingerprinter: Fingerprinter,
     pub(crate) methods: Methods,
+    pub(crate) key_spaces: KeySpaces,
 }
 
 #[derive(Clone)]
@@ -31,6 +36,8 @@ pub(crate) struct Route {
     pub(crate) key: KeyFrom,
     pub(crate) key_required: bool,
     pub(crate) scope: Option<ScopeFrom>,
+    pub(crate) previous_scope: Option<ScopeFrom>,
+    pub(crate) header_rules: Arc<Rules>,
     pub(crate) recover: Option<RecoverHook>,
     /// Whether a retry can settle an unknown outcome.
     pub(crate) settles_itself: bool,
@@ -40,23 +47,39 @@ pub(crate) struct Route {
 
 #[derive(Clone)]
 pub(crate) enum KeyFrom {
-    Header(HeaderName),
-    Field(String),
+    Header(Vec<HeaderName>),
+    Query(String),
+    Field(Arc<[String]>),
     Hook(KeyHook),
+}
+
+impl KeyFrom {
+    /// Whether a request with this head may have a key.
+    pub(crate) fn may_be_in(&self, request: &Parts) -> bool {
+        match self {
+            Self::Header(names) => names.iter().any(|name| request.headers.contains_key(name)),
+            Self::Query(wanted) => {
+                Fields::of_query(request).iter().any(|(name, _)| name == wanted.as_bytes())
+            }
+            Self::Field(_) | Self::Hook(_) => true,
+        }
+    }
 }
 
 #[derive(Clone)]
 pub(crate) enum ScopeFrom {
     Header(HeaderName),
     Hook(ScopeHook),
-    AuthUrl(String, AuthUrlHook),
+    Client(ScopeSource, AuthHook),
 }
 
 impl Guard {
     pub(crate) fn route_of(&self, request: &Parts) -> &Route {
-        let matched =
-            self.patterns.as_ref().and_then(|patterns| patterns.route_of(whole_uri(request).path()));
-        &self.routes[matched.unwrap_or(0)][Protocol::of(&request.headers) as usize]
+        &self.routes_at(whole_uri(request).path())[Protocol::of(&request.headers) as usize]
+    }
+
+    pub(crate) fn routes_at(&self, path: &str) -> &[Route; 3] {
+        &self.routes[self.patterns.as_ref().and_then(|patterns| patterns.route_of(path)).unwrap_or(0)]
     }
 
     /// The method, if the request is a gRPC call.
@@ -73,12 +96,7 @@ impl Guard {
         if let Some(method) = self.method_of(route, request) {
             return route.settings().enabled && method.may_guard(route, request);
         }
-        let may_have_key = || match &route.key {
-            KeyFrom::Header(name) => request.headers.contains_key(name),
-            KeyFrom::Field(_) => Media::of(&request.headers).has_fields(),
-            KeyFrom::Hook(_) => true,
-        };
-        route.settings().enabled && (route.key_required || may_have_key()) && !is_upgrade(&request.headers)
+        route.settings().enabled && (route.key_required || route.key.may_be_in(request))
     }
 }
 

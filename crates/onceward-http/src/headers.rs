@@ -1,8 +1,11 @@
 //! The headers that the layer reads and writes, and those that belong to one connection.
 
+use http::Version;
 use http::header::{self, HeaderMap, HeaderName};
+use http::request::Parts;
 
 use crate::grpc::Protocol;
+use crate::{Code, Problem};
 
 /// Marks a replay, with the value `true`.
 pub const IDEMPOTENT_REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
@@ -31,6 +34,17 @@ pub fn is_upgrade(headers: &HeaderMap) -> bool {
     };
     list(headers, &header::UPGRADE).any(|protocol| !stays_http(protocol))
         && list(headers, &header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+}
+
+/// Refuses a request with several `Host` lines, of which servers read different ones. With `is_from_client`, it also
+/// refuses one in HTTP/1.1 with none.
+pub fn check_host(request: &Parts, is_from_client: bool) -> Result<(), Problem> {
+    match request.headers.get_all(header::HOST).iter().count() {
+        0 if is_from_client && request.version == Version::HTTP_11 => {}
+        0 | 1 => return Ok(()),
+        _ => {}
+    }
+    Err(Problem::new(Code::HostInvalid, "a request needs exactly one Host header; nothing ran"))
 }
 
 /// Whether a request is a gRPC call. One in gRPC-Web is not.

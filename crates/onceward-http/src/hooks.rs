@@ -6,6 +6,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
 use http::{Request, Response};
+use onceward::policy::ScopeSource;
 use onceward::{BoxError, Fingerprint, Recovery, Unsettled};
 
 use crate::Problem;
@@ -39,21 +40,21 @@ pub struct RecoveryRequest {
     pub scope: Option<Bytes>,
 }
 
-/// The answer from `scope.auth_url`.
+/// The answer from `scope.auth_url` or `scope.jwt`.
 #[derive(Debug)]
 pub enum Caller {
     /// The credentials belong to the caller with this name, which becomes the scope.
     Named(Bytes),
     /// They were refused, and the client gets this.
     Refused(Response<Bytes>),
-    /// There was no usable answer.
+    /// The caller is not known, for this reason.
     Unknown(Problem),
 }
 
 pub(crate) type Recovered = BoxFuture<'static, Result<Recovery<Response<Bytes>>, BoxError>>;
 pub(crate) type RecoverHook = Arc<dyn Fn(RecoveryRequest) -> Recovered + Send + Sync>;
 pub(crate) type RecoverUrlHook = Arc<dyn Fn(&str, RecoveryRequest) -> Recovered + Send + Sync>;
-pub(crate) type AuthUrlHook = Arc<dyn Fn(&str, &Parts) -> BoxFuture<'static, Caller> + Send + Sync>;
+pub(crate) type AuthHook = Arc<dyn Fn(&ScopeSource, &Parts) -> BoxFuture<'static, Caller> + Send + Sync>;
 pub(crate) type KeyHook = Arc<dyn Fn(&Parts, &[u8]) -> Option<String> + Send + Sync>;
 pub(crate) type ScopeHook = Arc<dyn Fn(&Parts) -> Option<String> + Send + Sync>;
 pub(crate) type Canonicalizer = Arc<dyn Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync>;

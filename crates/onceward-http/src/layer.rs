@@ -12,12 +12,13 @@ use http::{Request, Response};
 use http_body::Body;
 use onceward::policy::{PolicyError, Settings};
 use onceward::raw::Detached;
-use onceward::store::Database;
+use onceward::store::{Database, StoreError};
 use onceward::{BoxError, Engine};
 use parking_lot::Mutex;
 use tower::{Layer, Service};
 
 use crate::guard::Guard;
+use crate::request::check_routes;
 use crate::response::passed_on;
 use crate::{LayerBuilder, Problem, RequestBody, ResponseBody, TransactionalLayer, leased};
 
@@ -43,6 +44,15 @@ impl IdempotencyLayer {
     /// `database`, which comes from the engine's own SQL store.
     pub fn transactional<D: Database>(self, database: D) -> TransactionalLayer<D> {
         TransactionalLayer { guard: self.0, database }
+    }
+
+    /// Enters the key spaces of a namespace's [only layer](LayerBuilder::only_layer) in the store, which its first
+    /// keyed request would otherwise do. With `dry_run` it writes nothing.
+    ///
+    /// It says how many other sets of routes may still have keys. The inner error refuses a change of scope that would
+    /// lose some of them.
+    pub async fn start(&self, dry_run: bool) -> Result<Result<usize, PolicyError>, StoreError> {
+        self.0.key_spaces.start(|others| check_routes(&self.0, others), dry_run).await
     }
 
     /// The settings of this request's route.

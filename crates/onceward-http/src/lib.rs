@@ -25,13 +25,16 @@
 
 #[cfg(feature = "actix")]
 mod actix;
+mod binding;
 mod budget;
 mod builder;
+mod compression;
 mod extract;
 mod grpc;
 mod guard;
 pub mod headers;
 mod hooks;
+mod key_space;
 mod layer;
 mod leased;
 mod patterns;
@@ -42,6 +45,7 @@ mod transactional;
 
 #[cfg(feature = "actix")]
 pub use actix::{ActixIdempotency, ActixLayer};
+pub use binding::built_in_names;
 pub use builder::LayerBuilder;
 pub use extract::Attempt;
 pub use hooks::{Caller, Recipe, RecoveryRequest};

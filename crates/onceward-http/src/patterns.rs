@@ -1,9 +1,77 @@
-//! Finds the most specific route pattern that a path matches.
+//! Finds the most specific route pattern that a path matches, in any spelling that a server may take for it.
+
+use std::borrow::Cow;
 
 use matchit::{InsertError, Router};
+use percent_encoding::percent_decode_str;
 
 #[derive(Default)]
 pub(crate) struct Patterns {
+    /// All routes, as they were written.
+    exact: Matcher,
+    /// The enabled routes, in their normal form.
+    normal: Matcher,
+}
+
+impl Patterns {
+    pub(crate) fn insert(&mut self, text: &str, route: usize, is_enabled: bool) -> Result<(), InsertError> {
+        let normal = normal_form(text).path;
+        let pattern = |text| Pattern { shape: shape(text), normal_shape: shape(&normal), route, is_enabled };
+        self.exact.insert(text, pattern(text))?;
+        if is_enabled {
+            // Of two patterns with one normal form, the first gets the spellings that match neither exactly.
+            let _ = self.normal.insert(&normal, pattern(&normal));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn route_of(&self, path: &str) -> Option<usize> {
+        let normal = normal_form(path);
+        // Some servers decode an escaped slash before they route.
+        let with_slashes = normal.path.contains("%2f").then(|| normal.path.replace("%2f", "/"));
+        let with_slashes = with_slashes.as_deref().map(normal_form);
+        let has_dots = normal.had_dots || with_slashes.as_ref().is_some_and(|other| other.had_dots);
+        let loose = with_slashes.iter().chain([&normal]).filter_map(|form| self.normal.find(&form.path));
+        let loose = loose.max_by_key(|pattern| &pattern.normal_shape);
+        // Dot segments can lead out of the route that the text of a path matches.
+        let exact = self.exact.find(path).filter(|exact| !has_dots || (exact.is_enabled && loose.is_none()));
+        loose
+            .into_iter()
+            .chain(exact)
+            .max_by_key(|pattern| &pattern.normal_shape)
+            .map(|pattern| pattern.route)
+    }
+}
+
+struct NormalForm<'a> {
+    path: Cow<'a, str>,
+    had_dots: bool,
+}
+
+/// A path in lower case, decoded, and without empty segments, dot segments and `;parameters`.
+fn normal_form(path: &str) -> NormalForm<'_> {
+    let is_plain = |segment: &str| {
+        !matches!(segment, "" | "." | "..")
+            && segment.bytes().all(|byte| byte.is_ascii() && !matches!(byte, b'A'..=b'Z' | b'%' | b';'))
+    };
+    if path.split('/').skip(1).all(is_plain) {
+        return NormalForm { path: path.into(), had_dots: false };
+    }
+    let (mut segments, mut had_dots) = (Vec::new(), false);
+    for segment in path.split('/') {
+        let name = percent_decode_str(segment.split(';').next().unwrap_or_default()).decode_utf8_lossy();
+        had_dots |= matches!(&*name, "." | "..");
+        match &*name {
+            "" | "." => {}
+            ".." => _ = segments.pop(),
+            name => segments.push(name.to_lowercase().replace('/', "%2f")),
+        }
+    }
+    NormalForm { path: format!("/{}", segments.join("/")).into(), had_dots }
+}
+
+#[derive(Default)]
+struct Matcher {
     /// Those with no catch-all.
     closed: Router<Pattern>,
     /// The most specific first. Each has a router of its own, since matchit refuses a catch-all beside a variable.
@@ -12,7 +80,9 @@ pub(crate) struct Patterns {
 
 struct Pattern {
     shape: Vec<Token>,
+    normal_shape: Vec<Token>,
     route: usize,
+    is_enabled: bool,
 }
 
 /// From the least specific to the most. The first token in which two patterns differ decides between them.
@@ -24,9 +94,8 @@ enum Token {
     Literal(char),
 }
 
-impl Patterns {
-    pub(crate) fn insert(&mut self, text: &str, route: usize) -> Result<(), InsertError> {
-        let pattern = Pattern { shape: shape(text), route };
+impl Matcher {
+    fn insert(&mut self, text: &str, pattern: Pattern) -> Result<(), InsertError> {
         if pattern.shape.last() != Some(&Token::CatchAll) {
             return self.closed.insert(text, pattern);
         }
@@ -42,12 +111,12 @@ impl Patterns {
         }
     }
 
-    pub(crate) fn route_of(&self, path: &str) -> Option<usize> {
+    fn find(&self, path: &str) -> Option<&Pattern> {
         let closed = self.closed.at(path).ok().map(|matched| matched.value);
         let catch_all = (self.catch_alls.iter())
             .take_while(|(pattern, _)| closed.is_none_or(|closed| pattern.shape > closed.shape))
             .find_map(|(pattern, router)| router.at(path).is_ok().then_some(pattern));
-        catch_all.or(closed).map(|pattern| pattern.route)
+        catch_all.or(closed)
     }
 }
 

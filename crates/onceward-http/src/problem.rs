@@ -168,6 +168,9 @@ impl Problem {
                 if retryable { "true" } else { "false" },
             );
         }
+        if self.code == Code::TokenInvalid {
+            set(header::WWW_AUTHENTICATE, "Bearer error=\"invalid_token\"");
+        }
         if matches!(
             self.code,
             Code::InProgress | Code::StoreUnavailable | Code::AuthUnavailable | Code::Overloaded

@@ -124,11 +124,12 @@ impl<'a, T: Serialize + DeserializeOwned, C: Codec> Call<'a, T, C> {
         let encoder = Encoder(&self.codec, self.operation);
         let recover =
             self.recover.as_ref().map(|hook| EncodingHook(hook, Encoder(&self.codec, self.operation)));
+        let plain = Request::new(self.key, self.fingerprint.as_ref().map_err(Refusal::clone)?);
         let request = Request {
             scope: self.scope,
-            compare: self.compare.as_deref().map(|compare| compare as &dyn Compare),
+            compare: self.compare.as_deref().map_or(plain.compare, |compare| compare as &dyn Compare),
             recover: recover.as_ref().map(|hook| hook as &dyn Recover),
-            ..Request::new(self.key, self.fingerprint.as_ref().map_err(Refusal::clone)?)
+            ..plain
         };
         let work = |_, unit, attempt| async {
             let (unit, result) = operation(unit, attempt).await;

@@ -1,18 +1,10 @@
 //! What a call does about the record that it finds. It is one pure function, which every entry point uses.
 
 use crate::policy::OnUnknown;
-use crate::raw::Compare;
-use crate::record::{Cause, Head, Journal, OpenRuns, REOPENED, Unreadable};
-use crate::store::{Bytes, Record};
-use crate::{Doubt, Error, Fingerprint, Refusal};
-
-/// Who asks, and for what.
-#[derive(Clone, Copy)]
-pub(crate) struct Claimant<'a> {
-    pub(crate) caller: &'a [u8],
-    pub(crate) fingerprint: &'a Fingerprint,
-    pub(crate) compare: Option<&'a dyn Compare>,
-}
+use crate::raw::{First, Request};
+use crate::record::{Cause, Head, Journal, OpenRuns, REOPENED, Unreadable, is_marker};
+use crate::store::{Bytes, Record, RecordId};
+use crate::{Doubt, Error, Refusal};
 
 /// The settings that bear on an unknown outcome.
 #[derive(Clone, Copy)]
@@ -51,20 +43,26 @@ pub(crate) enum Next<'a> {
 
 /// Judges by caller, then fingerprint, then state.
 pub(crate) fn decide<'a>(
+    id: &RecordId,
     record: &'a Record,
     head: &Head<'a>,
-    claimant: Claimant<'_>,
+    request: &Request<'_>,
     rules: Rules,
     evidence: Evidence<'_>,
 ) -> Result<Next<'a>, Error> {
+    if is_marker(record) {
+        // An instance that knows the other key space answers the retry.
+        let is_retry = head.route == request.stored_route();
+        return Err(if is_retry { Refusal::InProgress } else { Refusal::RequestMismatch }.into());
+    }
     let is_reopened = record.result.as_deref() == Some(REOPENED);
     // A first attempt never reopens its record without an entry, so the record is corrupt; do not run.
     if is_reopened && head.attempt == 1 && head.journal.is_empty() {
         return Err(Unreadable("its result is damaged".into()).into());
     }
-    if let Err(mismatch) = claimant.check(head) {
+    if let Err(mismatch) = request.compare.check(First { id, head }, request.fingerprint) {
         let is_free = is_reopened && Journal::of(head)?.step_count() == 0;
-        return if is_free { Ok(Next::Replace) } else { Err(mismatch.into()) };
+        return if is_free { Ok(Next::Replace) } else { Err(mismatch) };
     }
     match &record.result {
         Some(result) if !is_reopened => return Ok(Next::Replay(result)),
@@ -90,21 +88,6 @@ pub(crate) fn decide<'a>(
         return Err(Error::MayHaveRun(doubt(journal.cause)));
     }
     Ok(Next::Resume(journal))
-}
-
-impl Claimant<'_> {
-    fn check(&self, head: &Head<'_>) -> Result<(), Refusal> {
-        if head.caller != self.caller {
-            return Err(Refusal::CallerMismatch);
-        }
-        let is_same = match self.compare {
-            Some(compare) => {
-                compare.is_retry_of(&Fingerprint::from_stored(head.fingerprint), self.fingerprint)
-            }
-            None => head.fingerprint == self.fingerprint.as_bytes(),
-        };
-        if is_same { Ok(()) } else { Err(Refusal::RequestMismatch) }
-    }
 }
 
 fn doubt(cause: Cause) -> Doubt {

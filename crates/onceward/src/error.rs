@@ -61,10 +61,10 @@ pub enum Refusal {
         "this key was used for a different request; send the same request, or use a new key for a new one"
     )]
     RequestMismatch,
-    /// The key was used with other credentials.
+    /// The key was used with other credentials, or other headers that may name a caller.
     #[error(
-        "this key was used with other credentials. That request may have run, so a new key is no remedy: \
-         retry with the first credentials, or look its outcome up"
+        "this key was used with other credentials, headers or cookies. That request may have run, so a new key is no \
+         remedy: send it again exactly as it was, or look its outcome up"
     )]
     CallerMismatch,
     /// The store failed. Retry with the same key.

@@ -29,12 +29,15 @@ pub(super) fn ask(client: Option<Arc<Upstream>>, request: &Parts) -> impl Future
             Ok(caller) => caller,
             Err(error) => {
                 tracing::warn!("scope.auth_url gave no caller: {error:#}");
-                let detail =
-                    "the caller could not be identified just now, and nothing ran; retry with the same key";
-                Caller::Unknown(Problem::new(Code::AuthUnavailable, detail))
+                unavailable()
             }
         }
     }
+}
+
+pub(super) fn unavailable() -> Caller {
+    let detail = "the caller could not be identified just now, and nothing ran; retry with the same key";
+    Caller::Unknown(Problem::new(Code::AuthUnavailable, detail))
 }
 
 async fn caller(client: Option<Arc<Upstream>>, headers: HeaderMap) -> anyhow::Result<Caller> {

@@ -7,12 +7,14 @@ mod cors;
 mod forward;
 mod grpc;
 mod headers;
+mod jwt;
 mod paced;
 mod plan;
 mod process;
 mod recover;
 mod server;
 mod side_call;
+mod side_clients;
 mod upstream;
 
 use std::convert::Infallible;
@@ -23,6 +25,8 @@ use std::time::Duration;
 use futures_util::{FutureExt, TryFutureExt};
 use http::{Request, Version};
 use hyper::body::Incoming;
+use onceward_http::ResponseBody;
+use onceward_http::headers::check_host;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower::{Layer, Service};
@@ -50,7 +54,12 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
         builder = builder.listener(onceward::metrics::Metrics::register());
     }
     let engine = builder.build()?;
-    let forwarder = Forwarder::new(plan.layer(&engine, &config)?, plan.upstream.clone(), plan.always_http2);
+    let layer = plan.layer(&engine, &config)?;
+    match layer.start(false).await {
+        Ok(accepted) => _ = accepted?,
+        Err(error) => tracing::warn!(%error, "the routes' key spaces could not be entered in the store yet"),
+    }
+    let forwarder = Forwarder::new(layer, plan.upstream.clone(), plan.always_http2);
 
     let stop_signal = process::stop_signal()?;
     let stopping = CancellationToken::new();
@@ -71,15 +80,21 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
 
     let (makes_side_calls, cors) = (plan.makes_side_calls(), Arc::new(plan.cors));
     let service = |peer: IpAddr| {
-        let (guarded, cors) = (forwarder.layer().layer(forwarder.for_peer(peer)), cors.clone());
+        let (layer, cors) = (forwarder.layer().clone(), cors.clone());
+        let guarded = layer.layer(forwarder.for_peer(peer));
         hyper::service::service_fn(move |mut request: Request<Incoming>| {
             let origin = cors.allowed_origin(request.headers());
             let is_http2 = request.version() == Version::HTTP_2;
             if makes_side_calls {
                 request.extensions_mut().insert(side_call::Peer(peer));
             }
-            // The forwarder is always ready.
-            let answer = guarded.clone().call(request);
+            let (head, body) = request.into_parts();
+            let answer = match check_host(&head, true) {
+                // The forwarder is always ready.
+                Ok(()) => guarded.clone().call(Request::from_parts(head, body)).left_future(),
+                Err(problem) => std::future::ready(Ok(layer.answer(&head, problem).map(ResponseBody::whole)))
+                    .right_future(),
+            };
             answer.map_ok(move |response| {
                 cors::expose(response, origin).map(|body| paced::pace(body, is_http2))
             })

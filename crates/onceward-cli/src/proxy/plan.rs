@@ -1,18 +1,17 @@
 //! The proxy's settings, checked before the store is opened or a port is bound.
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use onceward::policy::ScopeSource;
+use onceward::Engine;
 use onceward::store::MemoryStore;
-use onceward::{Engine, Policy};
 use onceward_http::IdempotencyLayer;
 
 use super::cors::Cors;
+use super::recover;
+use super::side_clients::SideClients;
 use super::upstream::Upstream;
-use super::{auth, recover};
 use crate::config::Config;
 use crate::setup;
 
@@ -23,8 +22,7 @@ pub(crate) struct Plan {
     pub(super) always_http2: bool,
     pub(super) max_connections: usize,
     pub(super) cors: Cors,
-    /// A client for each `auth_url` and `recover_url`.
-    side_clients: Arc<HashMap<String, Arc<Upstream>>>,
+    side_clients: Arc<SideClients>,
 }
 
 impl Plan {
@@ -59,19 +57,20 @@ impl Plan {
             always_http2: config.upstream_http2.unwrap_or(false),
             max_connections,
             cors: Cors::new(config.cors_origins.as_ref().map_or(&[], |origins| &origins.0))?,
-            side_clients: Arc::new(side_clients(config)?),
+            side_clients: Arc::new(SideClients::new(config)?),
         };
         plan.layer(&stand_in, config)?;
         Ok(plan)
     }
 
-    pub(super) fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
+    pub(crate) fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
         let (for_auth, for_recovery) = (self.side_clients.clone(), self.side_clients.clone());
         let mut layer = IdempotencyLayer::builder(engine)
             .keys_optional()
             .inner_timeout()
-            .auth_client(move |url, request| auth::ask(for_auth.get(url).cloned(), request))
-            .recover_client(move |url, question| recover::ask(for_recovery.get(url).cloned(), question));
+            .only_layer()
+            .auth_client(move |source, request| for_auth.name_caller(source, request))
+            .recover_client(move |url, question| recover::ask(for_recovery.for_url(url), question));
         for route in &config.routes {
             layer = layer.route(&route.path, route.policy.clone());
         }
@@ -85,24 +84,13 @@ impl Plan {
     }
 
     pub(super) fn makes_side_calls(&self) -> bool {
-        !self.side_clients.is_empty()
+        self.side_clients.ask_application()
     }
-}
 
-fn side_clients(config: &Config) -> anyhow::Result<HashMap<String, Arc<Upstream>>> {
-    let (policies, mut clients) = (config.policies(), HashMap::new());
-    let routes = config.routes.iter().map(|route| (format!("route {:?}", route.path), route.policy.clone()));
-    for (place, policy) in routes.chain([("defaults".into(), Policy::new())]) {
-        let settings = policies.resolve(&place, &policy)?;
-        let auth_url = if let Some(ScopeSource::AuthUrl(url)) = settings.scope { Some(url) } else { None };
-        for (name, url) in [("scope.auth_url", auth_url), ("recover_url", settings.recover_url)] {
-            if let Some(url) = url.filter(|url| !clients.contains_key(url)) {
-                let client = Upstream::new(&url).with_context(|| format!("{place}: {name}"))?;
-                clients.insert(url, client);
-            }
-        }
+    /// How many keys each `jwks_url` gives now.
+    pub(crate) async fn probe_issuers(&self) -> anyhow::Result<Vec<usize>> {
+        self.side_clients.probe_issuers().await
     }
-    Ok(clients)
 }
 
 async fn address(setting: &str, text: &str) -> anyhow::Result<SocketAddr> {

@@ -13,7 +13,7 @@ fn check(site: &Site, flags: &[&str]) -> Ran {
     Ran::of(site.command(&["check"]).args(flags).env("ONCEWARD_UPSTREAM", site.world.upstream.url()), b"")
 }
 
-/// The statuses of config, store, durability, cache and upstream.
+/// The statuses of config, store, durability, cache, upstream and key spaces.
 fn statuses(report: &Value) -> Vec<&str> {
     report["checks"].as_array().unwrap().iter().map(|check| check["status"].as_str().unwrap()).collect()
 }
@@ -21,11 +21,28 @@ fn statuses(report: &Value) -> Vec<&str> {
 fn a_sound_setup_passes_and_runs_nothing(site: Site) {
     let engine = site.engine();
     let report = check(&site, &["--json", "--cache", "memory://"]).exits(0).json();
-    assert_eq!((statuses(&report), &report["ok"]), (vec!["ok"; 5], &json!(true)), "{}", report["checks"]);
+    assert_eq!((statuses(&report), &report["ok"]), (vec!["ok"; 6], &json!(true)), "{}", report["checks"]);
     assert_eq!(site.world.upstream.runs(), 0);
     // Other tests share the Redis server, but only a trial record has a blank prefix.
     let trials = Scan { prefix: vec![0; 6], limit: 100, ..Scan::default() };
     assert!(RUNTIME.block_on(engine.store().scan(&trials)).unwrap().records.is_empty());
+}
+
+#[test]
+fn the_ignore_lists_are_shown() {
+    let site = Site::sqlite();
+    check(&site, &[]).exits(0).says("ignored headers").says(" traceparent ").says("__stripe_sid");
+    let report = check(&site, &["--json"]).exits(0).json();
+    assert!(report["built_in"]["ignored_cookies"].as_array().unwrap().contains(&json!("awsalb")));
+}
+
+#[test]
+fn a_change_of_scope_that_would_lose_keys_fails_and_nothing_is_noted() {
+    let site = Site::sqlite();
+    drop(site.launch().defaults(r#"scope = { auth_url = "http://127.0.0.1:1/me" }"#).start());
+    check(&site, &[]).exits(1).says("previous_scope");
+    site.world.write("same.toml", r#"defaults.scope.auth_url = "http://127.0.0.1:2/me""#);
+    check(&site, &["--config", "same.toml"]).exits(0).says("no others");
 }
 
 #[test]
@@ -95,7 +112,7 @@ fn a_store_that_may_lose_writes_is_a_warning_and_one_that_may_evict_a_failure() 
     let site = Site::on(&server.url());
     let report =
         check(&site, &["--json", "--cache", &server.url()]).exits(0).says("appendfsync everysec").json();
-    assert_eq!(statuses(&report), ["ok", "ok", "warning", "ok", "ok"]);
+    assert_eq!(statuses(&report), ["ok", "ok", "warning", "ok", "ok", "ok"]);
     assert_eq!(server.cli(&["DBSIZE"]), "0");
     server.cli(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru"]);
     check(&site, &[]).exits(1).says("noeviction");

@@ -100,7 +100,10 @@ fn the_printed_schema_serves_a_postgres_role_that_may_create_nothing() {
     server.sql(&url, &site.run(&["migrate", "--print", "--store", &store]).exits(0).out);
     server.sql(&url, "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA ops TO app");
     Site::on(&store).launch().start().post("k").send().fresh(201);
-    assert_eq!(server.sql(&url, "SELECT count(*) FROM ops.keys"), "1");
+    assert_eq!(
+        server.sql(&url, "SELECT count(*) FROM ops.keys WHERE position('POST /pay' IN head) > 0"),
+        "1"
+    );
 }
 
 #[test]
@@ -115,7 +118,7 @@ fn the_printed_schema_serves_a_mysql_user_who_may_create_nothing() {
 
     server.sql(&url, &site.run(&["migrate", "--print", "--store", &store]).exits(0).out);
     Site::on(&store).launch().start().post("k").send().fresh(201);
-    assert_eq!(server.sql(&url, "SELECT count(*) FROM held"), "1");
+    assert_eq!(server.sql(&url, "SELECT count(*) FROM held WHERE position('POST /pay' IN head) > 0"), "1");
 }
 
 #[test]

@@ -89,7 +89,12 @@ fn every_series_starts_at_zero_and_requests_add_none() {
     let site = Site::sqlite();
     let watched = Watched::start(site.launch().flag("cache", "memory://"));
     let (proxy, at_start) = (&watched.proxy, watched.metrics());
-    assert!(series(&at_start).iter().all(|(_, value)| *value == "0"), "{at_start}");
+    // Starting up takes some batches of its own.
+    let counts_batches = |name: &str| name.contains("store_duration") || name.contains("store_batch_size");
+    assert!(
+        series(&at_start).iter().all(|(name, value)| *value == "0" || counts_batches(name)),
+        "{at_start}"
+    );
 
     let first = proxy.post("done").send().fresh(201);
     proxy.post("done").send().replay_of(&first);

@@ -17,7 +17,12 @@ fn a_cached_replay_needs_no_store_and_is_checked_all_the_same() {
     uncached.send().fresh(201);
 
     let database = rusqlite::Connection::open(world.folder.path().join("keys.db")).unwrap();
-    assert_eq!(database.execute("DELETE FROM onceward_records", []).unwrap(), 2);
+    assert_eq!(
+        database
+            .execute("DELETE FROM onceward_records WHERE instr(head, CAST('POST /' AS BLOB))", [])
+            .unwrap(),
+        2
+    );
     cached.send().replay_of(&first);
     uncached.send().fresh(201);
 }

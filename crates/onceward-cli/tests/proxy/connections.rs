@@ -113,7 +113,7 @@ fn what_came_before_a_body_broke_reaches_the_client() {
     let proxy = world.launch().flag("upstream", upstream.url()).start();
     for method in ["GET", "POST"].repeat(5) {
         let mut client = Wire::to(proxy.port);
-        client.send(format!("{method} / HTTP/1.1\r\nIdempotency-Key: {}\r\n\r\n", new_key()));
+        client.send(format!("{method} / HTTP/1.1\r\nHost: api\r\nIdempotency-Key: {}\r\n\r\n", new_key()));
         let mut server = upstream.accept();
         server.head();
         server.send("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\npart\r\n");

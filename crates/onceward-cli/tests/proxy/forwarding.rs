@@ -181,7 +181,7 @@ fn unguarded_bodies_stream_both_ways_at_once() {
 fn connect_opens_no_tunnel() {
     let world = World::new();
     let proxy = world.proxy("");
-    let request = format!("CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", world.upstream.port);
+    let request = format!("CONNECT 127.0.0.1:{} HTTP/1.1\r\nHost: api\r\n\r\n", world.upstream.port);
     assert_has(&Wire::to(proxy.port).send(request).head(), &["http/1.1 501"]);
     assert_eq!(world.upstream.runs(), 0);
 }

@@ -20,7 +20,7 @@ fn a_request_is_the_same_in_either_version() {
     let seen = world.upstream.last();
     assert_eq!((seen.version, seen.header("host")), (Version::HTTP_11, Some("shop.example")));
     assert_eq!(seen.header("cookie"), Some("sid=1; theme=dark"));
-    split.header("x-large", &"x".repeat(20_000)).send().replay_of(&first);
+    split.header("tracestate", &"x".repeat(20_000)).send().replay_of(&first);
     call.header("cookie", "sid=1; theme=dark").send().replay_of(&first);
 }
 
@@ -58,7 +58,7 @@ fn clients_that_read_nothing_stall_no_other_on_a_shared_connection() {
     let world = World::new();
     let proxy = world.launch().flag("upstream-http2", "true").defaults(r#"timeout = "20s""#).start();
     let endless = serde_json::to_string(&Script::new().padded(1 << 20).streamed(Rest::Endless)).unwrap();
-    let requests = (0..16).map(|_| Request::get("http://api/").header("x-script", &endless));
+    let requests = (0..16).map(|_| Request::get("http://api/").header("baggage", &endless));
     let _streams = unread_streams(proxy.port, requests.collect());
     let reply = proxy.post("k").script(Script::new().padded(4 << 20)).send().fresh(201);
     assert!(reply.body.len() > 4 << 20);

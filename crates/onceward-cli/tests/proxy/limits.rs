@@ -180,7 +180,7 @@ fn connections_with_no_request_give_their_seats_up() {
 fn clients_that_never_read_give_their_buffers_up(is_http2: bool) {
     let world = World::new();
     let proxy = capped(&world).flag("max-buffered", "64MiB").start();
-    let call = proxy.post("k").header("content-type", "text/plain").body("");
+    let call = proxy.post("k").header("host", "api").header("content-type", "text/plain").body("");
     let first = call.clone().script(Script::new().padded(8 * MIB - 100)).send().fresh(201);
 
     let (mut wires, mut streams) = (Vec::new(), Vec::new());

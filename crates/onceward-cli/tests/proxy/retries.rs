@@ -45,7 +45,8 @@ fn a_key_reused_for_another_request_is_a_mismatch() {
     for other in [call().body("{}"), call().path("/refund"), call().path("/pay?dry"), call().method("PUT")] {
         other.send().problem(422, "request_mismatch");
     }
-    call().header("host", "other.example").send().replay_of(&first);
+    call().header("host", "other.example").send().problem(422, "request_mismatch");
+    call().send().replay_of(&first);
     assert_eq!(world.upstream.runs(), 1);
 }
 

@@ -26,7 +26,7 @@ use tokio_util::either::Either;
 use super::RUNTIME;
 
 /// The request header that carries a [`Script`].
-pub(super) const SCRIPT: &str = "x-script";
+pub(super) const SCRIPT: &str = "baggage";
 
 /// How to answer. By default: 201 with JSON that differs for each run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -101,7 +101,10 @@ impl<S: Backend> Shop<S> {
     fn new(bench: &Bench<S>, policy: Policy) -> Self {
         let scene =
             Arc::new(Scene { entered: Notify::new(), may_go_on: Notify::new(), kept: Mutex::new(None) });
-        let layer = IdempotencyLayer::builder(&bench.engine).policy(policy).build().unwrap();
+        let layer = IdempotencyLayer::builder(&bench.engine)
+            .policy(policy.ignore_headers(["ending"]))
+            .build()
+            .unwrap();
         let router = Router::new().route("/{n}", any(handler::<S>)).with_state(scene.clone());
         Self { router: router.layer(layer.transactional(bench.database.clone())), scene }
     }
@@ -162,7 +165,7 @@ async fn a_kept_error_is_recorded_without_its_writes_unless_it_asks_to_commit<S:
             402
         );
     }
-    assert_eq!(Shop::new(&bench, Policy::new().store_body(false)).post(4, "402").await.status, 402);
+    assert_eq!(Shop::new(&bench, Policy::new().store_body(false)).post(5, "402").await.status, 402);
     assert_eq!(bench.effects().await, [3, 3, 4, 4]);
 }
 

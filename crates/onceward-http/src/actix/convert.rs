@@ -16,6 +16,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use onceward::{BoxError, Verdict};
 
+use crate::key_space::MatchedRoute;
 use crate::{Problem, RequestBody, ResponseBody};
 
 pub(super) fn request_head(request: &ServiceRequest) -> http::Result<Parts> {
@@ -24,10 +25,14 @@ pub(super) fn request_head(request: &ServiceRequest) -> http::Result<Parts> {
         Version::HTTP_2 => http::Version::HTTP_2,
         _ => http::Version::HTTP_11,
     };
-    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    // In HTTP/2 the host is in the URI.
+    let target = request.uri().to_string();
     let mut head = http::Request::builder().method(request.method().as_str()).uri(target).version(version);
     for (name, value) in request.headers() {
         head = head.header(name.as_str(), value.as_bytes());
+    }
+    if let Some(pattern) = request.match_pattern() {
+        head = head.extension(MatchedRoute(pattern));
     }
     Ok(head.body(())?.into_parts().0)
 }

@@ -144,6 +144,7 @@ async fn serve<S, B>(
         let (mut head, body) = checked.into_parts();
         request.set_payload(convert::payload(body));
         if let Some(attempt) = head.extensions.remove::<Attempt>() {
+            request.headers_mut().remove(http::header::UPGRADE.as_str());
             request.extensions_mut().insert(attempt);
         }
         let (origin, response) = match inner.call(request).await {

@@ -1,7 +1,5 @@
 //! gRPC's framing: a flag for compression, a length in four big-endian bytes, and the message.
 
-use std::io::{self, Read};
-
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 
@@ -54,32 +52,7 @@ impl Progress {
     }
 }
 
-pub(super) enum Packed {
-    UnknownEncoding,
-    TooLarge,
-    Corrupt(io::Error),
-}
-
 /// The name of the encoding of compressed frames.
 pub(super) fn encoding(headers: &HeaderMap) -> &[u8] {
     headers.get(GRPC_ENCODING).map_or(b"identity", |name| name.as_bytes().trim_ascii())
-}
-
-/// Decompresses a message of `limit` bytes at most.
-pub(super) fn inflate(encoding: &[u8], payload: &[u8], limit: usize) -> Result<Vec<u8>, Packed> {
-    let mut message = Vec::new();
-    let decoder = decoder(encoding, payload).ok_or(Packed::UnknownEncoding)?;
-    decoder.take(limit as u64 + 1).read_to_end(&mut message).map_err(Packed::Corrupt)?;
-    if message.len() > limit { Err(Packed::TooLarge) } else { Ok(message) }
-}
-
-#[cfg_attr(not(feature = "grpc"), expect(unused_variables))]
-fn decoder<'a>(encoding: &[u8], payload: &'a [u8]) -> Option<Box<dyn Read + 'a>> {
-    match encoding {
-        #[cfg(feature = "grpc")]
-        b"gzip" => Some(Box::new(flate2::bufread::MultiGzDecoder::new(payload))),
-        #[cfg(feature = "grpc")]
-        b"deflate" => Some(Box::new(flate2::bufread::ZlibDecoder::new(payload))),
-        _ => None,
-    }
 }

@@ -7,9 +7,10 @@ use http::request::Parts;
 use onceward::policy::Size;
 
 use super::Method;
-use super::frame::{self, Frame, Packed};
+use super::frame::{self, Frame};
 use super::schema::Schema;
 use crate::budget::{Budget, Charge, SMALL_BODY};
+use crate::compression::{self, Undecoded};
 use crate::guard::{Guard, KeyFrom, Route};
 use crate::request::off_thread;
 use crate::{Code, Problem};
@@ -24,14 +25,17 @@ pub(crate) struct Message {
     pub(crate) packed_with: Option<Vec<u8>>,
     /// Its one spelling, where it could be decoded.
     pub(crate) json: Option<Bytes>,
-    /// What is at `key.field`, or what is wrong with that.
-    pub(crate) key: Option<Result<Vec<u8>, &'static str>>,
+    /// What is at each path of `key.field`.
+    pub(crate) key: Vec<KeyPart>,
 }
+
+/// What a field of the key holds if it is set, or what is wrong with that.
+pub(crate) type KeyPart = Option<Result<Vec<u8>, &'static str>>;
 
 /// What a schema finds in a message.
 pub(super) struct Reading {
     pub(super) json: Vec<u8>,
-    pub(super) key: Option<Result<Vec<u8>, &'static str>>,
+    pub(super) key: Vec<KeyPart>,
 }
 
 /// All that opening a message needs, so that it can move to another thread.
@@ -70,35 +74,37 @@ impl Message {
 
 impl Opener {
     fn open(self, frame: Frame) -> Result<Message, Problem> {
-        let mut message = Message { content: frame.payload, packed_with: None, json: None, key: None };
+        let mut message = Message { content: frame.payload, packed_with: None, json: None, key: Vec::new() };
         if frame.is_compressed {
-            match frame::inflate(&self.encoding, &message.content, self.limit) {
+            match compression::decode(&self.encoding, &message.content, self.limit) {
                 Ok(content) => message.content = Charge::cover(&self.budget, content.into())?,
-                Err(Packed::TooLarge) => return Err(Problem::too_large(self.limit)),
-                Err(Packed::Corrupt(error)) => return Err(invalid(error)),
-                Err(Packed::UnknownEncoding) if matches!(self.key, KeyFrom::Header(_)) => {
+                Err(Undecoded::TooLarge) => return Err(Problem::too_large(self.limit)),
+                Err(Undecoded::Corrupt(error)) => return Err(invalid(error)),
+                Err(Undecoded::UnknownCoding)
+                    if matches!(self.key, KeyFrom::Header(_) | KeyFrom::Query(_)) =>
+                {
                     return Ok(Message { packed_with: Some(self.encoding), ..message });
                 }
-                Err(Packed::UnknownEncoding) => {
+                Err(Undecoded::UnknownCoding) => {
                     return Err(invalid("compress it with gzip or deflate, or not at all"));
                 }
             }
         }
         let Some(schema) = &self.schema else { return Ok(message) };
-        let key_path = if let KeyFrom::Field(path) = &self.key { Some(path.as_str()) } else { None };
+        let key_paths = if let KeyFrom::Field(paths) = &self.key { &paths[..] } else { &[] };
         let reading = if message.content.len() > LARGEST_DECODED {
             let detail =
                 format!("a message that holds its key may have {}; nothing ran", Size(LARGEST_DECODED));
             Err(Problem::new(Code::RequestTooLarge, detail))
         } else {
-            schema.read(message.content.clone(), key_path).map_err(invalid)
+            schema.read(message.content.clone(), key_paths).map_err(invalid)
         };
         match reading {
             Ok(Reading { json, key }) => {
                 Ok(Message { json: Some(Charge::cover(&self.budget, json.into())?), key, ..message })
             }
             // It may hold a key, so it must not run unguarded.
-            Err(problem) if key_path.is_some() => Err(problem),
+            Err(problem) if !key_paths.is_empty() => Err(problem),
             Err(_) => Ok(message),
         }
     }

@@ -53,9 +53,8 @@ impl Methods {
 impl Method {
     pub(crate) fn may_guard(&self, route: &Route, request: &Parts) -> bool {
         let may_have_key = || match &route.key {
-            KeyFrom::Header(name) => request.headers.contains_key(name),
             KeyFrom::Field(path) => self.input.as_ref().is_none_or(|input| input.has_field(path)),
-            KeyFrom::Hook(_) => true,
+            other => other.may_be_in(request),
         };
         self.shape != Shape::Read && (self.requires_key(route) || may_have_key())
     }
@@ -73,7 +72,7 @@ impl Method {
     pub(crate) fn has_key_in_message(&self, route: &Route, request: &Parts) -> Result<bool, Problem> {
         let streams = self.shape == Shape::StreamsRequests;
         match &route.key {
-            KeyFrom::Header(_) => Ok(false),
+            KeyFrom::Header(_) | KeyFrom::Query(_) => Ok(false),
             KeyFrom::Field(path) if self.input.as_ref().is_some_and(|input| !input.has_field(path)) => {
                 Ok(false)
             }

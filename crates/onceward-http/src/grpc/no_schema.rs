@@ -15,11 +15,11 @@ pub(super) fn methods(_: &[Vec<u8>]) -> Result<HashMap<String, Method>, String> 
 }
 
 impl Schema {
-    pub(super) fn has_field(&self, _: &str) -> bool {
+    pub(super) fn has_field(&self, _: &[String]) -> bool {
         match *self {}
     }
 
-    pub(super) fn read(&self, _: Bytes, _: Option<&str>) -> Result<Reading, String> {
+    pub(super) fn read(&self, _: Bytes, _: &[String]) -> Result<Reading, String> {
         match *self {}
     }
 }

@@ -9,7 +9,7 @@ use super::frame::{self, Frame, GRPC_ENCODING};
 use crate::budget::{Budget, Charge};
 use crate::headers::{list, remove_in_order};
 use crate::response::Whole;
-use crate::{Code, Problem};
+use crate::{Code, Problem, compression};
 
 const GRPC_ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
 
@@ -44,7 +44,7 @@ fn inflate_all(mut body: Bytes, encoding: &[u8], limit: usize) -> Option<Vec<u8>
     while !body.is_empty() {
         let Frame { is_compressed, mut payload } = Frame::take(&mut body)?;
         if is_compressed {
-            payload = frame::inflate(encoding, &payload, limit.saturating_sub(plain.len())).ok()?.into();
+            payload = compression::decode(encoding, &payload, limit.saturating_sub(plain.len())).ok()?.into();
         }
         frame::append(&payload, &mut plain);
     }

@@ -11,7 +11,7 @@ use prost_reflect::{
 };
 
 use super::Method;
-use super::message::Reading;
+use super::message::{KeyPart, Reading};
 use super::method::Shape;
 
 /// The type of a method's request.
@@ -47,15 +47,15 @@ fn shape_of(method: &MethodDescriptor) -> Shape {
 }
 
 impl Schema {
-    pub(super) fn has_field(&self, path: &str) -> bool {
-        self.fields_along(path).is_some()
+    pub(super) fn has_field(&self, paths: &[String]) -> bool {
+        paths.iter().any(|path| self.fields_along(path).is_some())
     }
 
-    pub(super) fn read(&self, message: Bytes, key_path: Option<&str>) -> Result<Reading, String> {
+    pub(super) fn read(&self, message: Bytes, key_paths: &[String]) -> Result<Reading, String> {
         // prost bounds the nesting.
         let message = DynamicMessage::decode(self.0.clone(), message).map_err(|error| error.to_string())?;
-        let fields = key_path.and_then(|path| self.fields_along(path)).unwrap_or_default();
-        Ok(Reading { key: key_in(&message, &fields), json: spelling::json(&message) })
+        let key = key_paths.iter().map(|path| key_in(&message, &self.fields_along(path)?)).collect();
+        Ok(Reading { key, json: spelling::json(&message) })
     }
 
     fn fields_along(&self, path: &str) -> Option<Vec<FieldDescriptor>> {
@@ -71,10 +71,14 @@ impl Schema {
 }
 
 /// A field that is not set holds no key. In proto3 that is also an empty string or a zero.
-fn key_in(message: &DynamicMessage, path: &[FieldDescriptor]) -> Option<Result<Vec<u8>, &'static str>> {
+fn key_in(message: &DynamicMessage, path: &[FieldDescriptor]) -> KeyPart {
     let (field, rest) = path.split_first().filter(|(field, _)| message.has_field(field))?;
     Some(match &*message.get_field(field) {
         Value::Message(inner) if !rest.is_empty() => return key_in(inner, rest),
+        Value::List(items) if !rest.is_empty() => match &items[..] {
+            [Value::Message(only)] => return key_in(only, rest),
+            _ => Err("is in a repeated field that has several elements"),
+        },
         Value::String(text) => Ok(text.clone().into()),
         Value::Bytes(bytes) => Ok(hex::encode(bytes).into()),
         Value::I32(number) => Ok(number.to_string().into()),

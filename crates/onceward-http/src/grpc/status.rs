@@ -67,6 +67,7 @@ pub(crate) fn refusal(
         | Code::KeyInvalid
         | Code::BodyEmpty
         | Code::BodyInvalid
+        | Code::HostInvalid
         | Code::RequestMismatch
         | Code::CallerMismatch => INVALID_ARGUMENT,
         Code::InProgress
@@ -75,7 +76,7 @@ pub(crate) fn refusal(
         | Code::StoreUnavailable
         | Code::AuthUnavailable
         | Code::Overloaded => UNAVAILABLE,
-        Code::ScopeMissing => UNAUTHENTICATED,
+        Code::ScopeMissing | Code::TokenInvalid => UNAUTHENTICATED,
         Code::RequestTooLarge => RESOURCE_EXHAUSTED,
         Code::ResponseNotStored => FAILED_PRECONDITION,
         Code::OutcomeUnknown => UNKNOWN,

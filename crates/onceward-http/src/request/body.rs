@@ -18,13 +18,18 @@ pub struct RequestBody<B>(Kind<B>);
 
 #[derive(Debug)]
 enum Kind<B> {
-    Streamed(B),
+    /// With its start, if that has been read already.
+    Streamed(Whole, B),
     Whole(Whole),
 }
 
 impl<B> RequestBody<B> {
     pub(crate) fn streamed(body: B) -> Self {
-        Self(Kind::Streamed(body))
+        Self::after(Whole { data: Bytes::new(), trailers: None }, body)
+    }
+
+    pub(super) fn after(start: Whole, rest: B) -> Self {
+        Self(Kind::Streamed(start, rest))
     }
 
     /// Whether the layer has read it all, so that its length is known.
@@ -42,21 +47,21 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         match &mut self.get_mut().0 {
-            Kind::Streamed(body) => Pin::new(body).poll_frame(context),
-            Kind::Whole(whole) => Poll::Ready(whole.next_frame().map(Ok)),
+            Kind::Streamed(start, body) if start.is_end() => Pin::new(body).poll_frame(context),
+            Kind::Streamed(whole, _) | Kind::Whole(whole) => Poll::Ready(whole.next_frame().map(Ok)),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Kind::Streamed(body) => body.is_end_stream(),
+            Kind::Streamed(start, body) => start.is_end() && body.is_end_stream(),
             Kind::Whole(whole) => whole.is_end(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Streamed(body) => body.size_hint(),
+            Kind::Streamed(start, body) => body.size_hint() + SizeHint::with_exact(start.data.len() as u64),
             Kind::Whole(whole) => SizeHint::with_exact(whole.data.len() as u64),
         }
     }
@@ -64,6 +69,8 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
 
 pub(super) struct Buffered {
     pub(super) bytes: Bytes,
+    /// Those bytes with their `Content-Encoding` undone, if they have one that can be.
+    pub(super) decoded: Option<Bytes>,
     /// What is in those bytes, in a gRPC call.
     pub(super) message: Option<Arc<Message>>,
     pub(super) trailers: Option<Box<HeaderMap>>,
@@ -71,8 +78,13 @@ pub(super) struct Buffered {
 }
 
 impl Buffered {
-    /// What the application reads: the body, or a gRPC call's message.
+    /// What the application reads in the end.
     pub(super) fn content(&self) -> &Bytes {
+        self.decoded.as_ref().unwrap_or_else(|| self.as_sent())
+    }
+
+    /// What the application's closures are given: the body, or a gRPC call's message.
+    pub(super) fn as_sent(&self) -> &Bytes {
         self.message.as_ref().map_or(&self.bytes, |message| &message.content)
     }
 

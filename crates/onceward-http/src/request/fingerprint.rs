@@ -6,12 +6,13 @@ use bytes::Bytes;
 use http::request::Parts;
 use onceward::Fingerprint;
 use onceward::fingerprint::{Hasher, Selection};
-use onceward::policy::{BodyStrategy, FingerprintSettings};
+use onceward::policy::BodyStrategy;
 
 use super::body::Buffered;
 use super::form::{Fields, for_each_part};
 use super::{Media, media, off_thread};
 use crate::Recipe;
+use crate::binding::{Verbatim, digest};
 use crate::budget::SMALL_BODY;
 use crate::grpc::Message;
 use crate::guard::{Route, whole_uri};
@@ -33,7 +34,7 @@ const ENCODING: u8 = b'e';
 
 #[derive(Clone)]
 pub(crate) struct Fingerprinter {
-    pub(super) recipe: Option<Arc<dyn Recipe>>,
+    recipe: Option<Arc<dyn Recipe>>,
     canonicalizers: Arc<[(String, Canonicalizer)]>,
 }
 
@@ -42,30 +43,55 @@ impl Fingerprinter {
         Self { recipe, canonicalizers: canonicalizers.into() }
     }
 
-    pub(super) async fn fingerprint(&self, route: &Route, head: &Parts, body: &Buffered) -> Fingerprint {
-        let (body, message) = (body.content(), &body.message);
-        if body.len() <= SMALL_BODY {
-            return self.compute(&route.settings().fingerprint, head, body, message.as_deref());
+    /// The request's fingerprint, and the digest by which it is known under any settings.
+    pub(super) async fn fingerprint(
+        &self,
+        route: &Route,
+        head: &Parts,
+        body: &Buffered,
+        key: &str,
+    ) -> (Fingerprint, Verbatim) {
+        let has_recipe = self.recipe_of(route).is_some();
+        let (content, counted, message) =
+            (body.content(), if has_recipe { body.as_sent() } else { body.content() }, &body.message);
+        if content.len() <= SMALL_BODY {
+            return (
+                self.compute(route, head, counted, message.as_deref(), true),
+                verbatim(head, content, key),
+            );
         }
-        let (this, operation, head, body, message) =
-            (self.clone(), route.operation.clone(), Box::new(head.clone()), body.clone(), message.clone());
+        let owned = Box::new((self.clone(), route.clone(), head.clone(), key.to_owned()));
+        let (content, counted, message) = (content.clone(), counted.clone(), message.clone());
         Box::pin(off_thread(move || {
-            this.compute(&operation.settings().fingerprint, &head, &body, message.as_deref())
+            let (this, route, head, key) = *owned;
+            (this.compute(&route, &head, &counted, message.as_deref(), true), verbatim(&head, &content, &key))
         }))
         .await
     }
 
+    /// The fingerprint that a record in format 1 has for this request, if it may differ from today's. There a body
+    /// counted with its compression, and a query whole.
+    pub(super) fn in_format1(&self, route: &Route, head: &Parts, body: &Buffered) -> Option<Fingerprint> {
+        let may_differ = body.decoded.is_some() || whole_uri(head).query().is_some();
+        may_differ.then(|| self.compute(route, head, body.as_sent(), body.message.as_deref(), false))
+    }
+
+    pub(super) fn recipe_of(&self, route: &Route) -> Option<&dyn Recipe> {
+        self.recipe.as_deref().filter(|_| route.settings().fingerprint.enabled)
+    }
+
     fn compute(
         &self,
-        settings: &FingerprintSettings,
+        route: &Route,
         head: &Parts,
         body: &Bytes,
         message: Option<&Message>,
+        selects_query: bool,
     ) -> Fingerprint {
-        if let Some(recipe) = self.recipe.as_ref().filter(|_| settings.enabled) {
+        if let Some(recipe) = self.recipe_of(route) {
             return recipe.fingerprint(head, body);
         }
-        let (mut hasher, uri) = (Hasher::new(), whole_uri(head));
+        let (settings, mut hasher, uri) = (&route.settings().fingerprint, Hasher::new(), whole_uri(head));
         hasher.part(METHOD, head.method.as_str().as_bytes());
         hasher.part(PATH, uri.path().as_bytes());
         // Even without a fingerprint, one route's response is never replayed on another.
@@ -73,7 +99,8 @@ impl Fingerprinter {
             return hasher.finish();
         }
         if let Some(query) = uri.query() {
-            add_fields(&mut hasher, QUERY_NAME, query.as_bytes(), &Selection::default());
+            let selection = if selects_query { &settings.selection } else { &Selection::default() };
+            add_fields(&mut hasher, QUERY_NAME, query.as_bytes(), selection);
         }
         if let Some(encoding) = message.and_then(|message| message.packed_with.as_ref()) {
             hasher.part(ENCODING, encoding);
@@ -112,6 +139,17 @@ impl Fingerprinter {
             Media::Other => hasher.raw(body),
         }
     }
+}
+
+fn verbatim(head: &Parts, content: &[u8], key: &str) -> Verbatim {
+    let uri = whole_uri(head);
+    digest(
+        key,
+        [head.method.as_str(), uri.path(), uri.query().unwrap_or_default()]
+            .map(str::as_bytes)
+            .into_iter()
+            .chain([content]),
+    )
 }
 
 fn add_fields(hasher: &mut Hasher, name_tag: u8, encoded: &[u8], selection: &Selection) {

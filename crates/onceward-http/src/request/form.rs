@@ -4,16 +4,23 @@ use std::convert::Infallible;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use http::request::Parts;
 use http::{HeaderValue, header};
 
+use crate::guard::whole_uri;
+
 /// Percent-decoded fields in one buffer, since a body can hold millions.
-pub(super) struct Fields {
+pub(crate) struct Fields {
     decoded: Vec<u8>,
     /// Where each field's name starts, where its value starts, and where that ends.
     spans: Vec<[u32; 3]>,
 }
 
 impl Fields {
+    pub(crate) fn of_query(request: &Parts) -> Self {
+        Self::parse(whole_uri(request).query().unwrap_or_default().as_bytes())
+    }
+
     pub(super) fn parse(encoded: &[u8]) -> Self {
         let mut fields = Self { decoded: Vec::with_capacity(encoded.len()), spans: Vec::new() };
         for field in encoded.split(|byte| *byte == b'&').filter(|field| !field.is_empty()) {
@@ -42,7 +49,7 @@ impl Fields {
         self
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
         let slice = |from: u32, to: u32| &self.decoded[from as usize..to as usize];
         self.spans.iter().map(move |&[start, middle, end]| (slice(start, middle), slice(middle, end)))
     }

@@ -3,15 +3,21 @@
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::request::Parts;
-use http::{Request, Response};
-use onceward::raw::{self, Compare, Recover, Stored, Subject};
-use onceward::{BoxError, Error, Fingerprint, Recovery, Refusal, Unsettled};
+use http::{Request, Response, header};
+use onceward::raw::{self, Compare, First, KeySpace, Recover, Stored, Subject};
+use onceward::{BoxError, Doubt, Error, Fingerprint, Recovery, Refusal, Unsettled};
+use parking_lot::Mutex;
 
+use super::Refused;
 use super::body::Buffered;
+use super::placement::{Placement, candidates};
+use crate::binding::{Binding, Difference, Verbatim, format1};
 use crate::budget::Charge;
 use crate::grpc::{self, Protocol};
 use crate::guard::{Guard, Route, whole_uri};
-use crate::response::{replay, stored_within};
+use crate::headers::remove_in_order;
+use crate::key_space::OtherTable;
+use crate::response::{make_acceptable, replay, stored_within};
 use crate::{Attempt, Problem, RecoveryRequest, RequestBody, ResponseBody};
 
 pub(crate) struct Keyed<'a> {
@@ -20,9 +26,14 @@ pub(crate) struct Keyed<'a> {
     head: Parts,
     body: Buffered,
     key: String,
+    /// The caller, as the route names it.
     scope: Option<Bytes>,
-    credentials: Vec<u8>,
+    placement: Placement,
     fingerprint: Fingerprint,
+    verbatim: Verbatim,
+    binding: Vec<u8>,
+    /// What the last comparison found, for the log if it ends in a refusal.
+    difference: Mutex<Option<Box<Difference>>>,
     /// The method and path, for operators. The query is left out, since it may hold secrets.
     label: String,
 }
@@ -34,26 +45,80 @@ impl<'a> Keyed<'a> {
         head: Parts,
         body: Buffered,
         key: String,
-        (scope, credentials): (Option<Bytes>, Vec<u8>),
-        fingerprint: Fingerprint,
+        scope: Option<Bytes>,
+        (fingerprint, verbatim): (Fingerprint, Verbatim),
     ) -> Self {
         let label = [head.method.as_str(), " ", whole_uri(&head).path()].concat();
-        Self { guard, route, head, body, key, scope, credentials, fingerprint, label }
+        let stored_verbatim = guard.fingerprinter.recipe_of(route).is_none().then_some(verbatim);
+        let binding = Binding::of(&head, &route.header_rules, &key, stored_verbatim).encode();
+        let placement = Placement { operation: None, is_scoped: scope.is_some(), scope: scope.clone() };
+        let difference = Mutex::default();
+        Self {
+            guard,
+            route,
+            head,
+            body,
+            key,
+            scope,
+            placement,
+            fingerprint,
+            verbatim,
+            binding,
+            difference,
+            label,
+        }
+    }
+
+    /// Moves the request to another key space if its record is there.
+    pub(super) async fn place(&mut self) -> Result<(), Refused> {
+        let others = self
+            .guard
+            .key_spaces
+            .others(&self.head)
+            .await
+            .map_err(|error| Problem::from(Refusal::from(error)))?;
+        if others.is_some() || self.route.previous_scope.is_some() {
+            self.placement = Box::pin(self.choose_placement(others.as_deref().unwrap_or_default())).await?;
+        }
+        Ok(())
+    }
+
+    async fn choose_placement(&self, others: &[OtherTable]) -> Result<Placement, Refused> {
+        let (operation, own) = (&self.route.operation, self.placement.clone());
+        let (mut placements, own) = candidates(self.route, &self.head, own, others).await?;
+        let spaces = Vec::from_iter(placements.iter().map(|placement| KeySpace {
+            operation: placement.operation.as_deref().unwrap_or(operation.name()),
+            scope: placement.scope.as_deref(),
+        }));
+        let chosen =
+            operation.choose_key_space(&self.request(), &spaces, own).await.map_err(Problem::from)?;
+        Ok(placements.swap_remove(chosen))
     }
 
     pub(crate) fn replay<B>(&self, stored: &Stored) -> Response<ResponseBody<B>> {
         let readable = replay(stored, &self.guard.budget).and_then(|mut response| {
-            if self.route.protocol == Protocol::Grpc {
-                let limit = self.route.settings().response_limit;
-                grpc::make_readable(&mut response, &self.head.headers, limit, &self.guard.budget)?;
-            }
+            let adapt =
+                if self.route.protocol == Protocol::Grpc { grpc::make_readable } else { make_acceptable };
+            adapt(
+                &mut response,
+                &self.head.headers,
+                self.route.settings().response_limit,
+                &self.guard.budget,
+            )?;
             Ok(response.map(ResponseBody::from))
         });
         readable.unwrap_or_else(|problem| problem.render(self.route).map(ResponseBody::whole))
     }
 
     pub(crate) fn refusal(&self, error: Error) -> Response<Bytes> {
-        let own_answer = match (&error, &self.guard.fingerprinter.recipe) {
+        if matches!(error, Error::NotRun(Refusal::CallerMismatch | Refusal::RequestMismatch)) {
+            let (route, key) = (&self.label, &self.key);
+            match self.difference.lock().take() {
+                Some(difference) => difference.log(route, key),
+                None => tracing::warn!(?route, ?key, "a retry was refused: {error}"),
+            }
+        }
+        let own_answer = match (&error, self.guard.fingerprinter.recipe_of(self.route)) {
             (Error::NotRun(Refusal::RequestMismatch), Some(recipe)) => recipe.mismatch(&self.head),
             _ => None,
         };
@@ -64,6 +129,8 @@ impl<'a> Keyed<'a> {
     pub(crate) fn into_request<B>(self, attempt: &onceward::Attempt) -> (Request<RequestBody<B>>, Charge) {
         let (body, charge) = self.body.into_body();
         let mut request = Request::from_parts(self.head, body);
+        // A tunnel could not be recorded, and a server is free to ignore the offer.
+        remove_in_order(request.headers_mut(), &header::UPGRADE);
         request.extensions_mut().insert(Attempt(attempt.clone()));
         (request, charge)
     }
@@ -71,14 +138,13 @@ impl<'a> Keyed<'a> {
 
 impl Subject for Keyed<'_> {
     fn request(&self) -> raw::Request<'_> {
-        let has_recipe =
-            self.guard.fingerprinter.recipe.is_some() && self.route.settings().fingerprint.enabled;
         raw::Request {
             key: &self.key,
-            scope: self.scope.as_deref(),
-            credentials: &self.credentials,
+            scope: self.placement.scope.as_deref(),
+            operation: self.placement.operation.as_deref(),
+            binding: &self.binding,
             fingerprint: &self.fingerprint,
-            compare: has_recipe.then_some(self as &dyn Compare),
+            compare: self,
             route: &self.label,
             recover: self.route.recover.is_some().then_some(self as &dyn Recover),
         }
@@ -86,8 +152,34 @@ impl Subject for Keyed<'_> {
 }
 
 impl Compare for Keyed<'_> {
-    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool {
-        self.guard.fingerprinter.recipe.as_ref().is_some_and(|recipe| recipe.matches(first, retry))
+    fn check(&self, first: First<'_>, retry: &Fingerprint) -> Result<(), Error> {
+        let (fingerprinter, stored) = (&self.guard.fingerprinter, first.fingerprint());
+        let matches = |retry: &Fingerprint| match fingerprinter.recipe_of(self.route) {
+            Some(recipe) => recipe.matches(&stored, retry),
+            None => stored == *retry,
+        };
+        let is_same = if first.binding().is_empty() {
+            let credentials =
+                self.placement.scope.is_none().then(|| format1::credentials(self.route, &self.head.headers));
+            if !first.had_credentials(&credentials.unwrap_or_default()) {
+                return Err(Refusal::CallerMismatch.into());
+            }
+            matches(retry)
+                || fingerprinter
+                    .in_format1(self.route, &self.head, &self.body)
+                    .is_some_and(|retry| matches(&retry))
+        } else {
+            let damaged = || Error::MayHaveRun(Doubt::Unreadable("it is damaged".into()));
+            let (first, own) =
+                Binding::decode(first.binding()).zip(Binding::decode(&self.binding)).ok_or_else(damaged)?;
+            let difference =
+                Difference::between(&first, &own, &self.route.header_rules, self.placement.is_scoped);
+            let refusal = difference.as_ref().map(Difference::refusal);
+            *self.difference.lock() = difference.map(Box::new);
+            refusal.map_or(Ok(()), Err)?;
+            first.verbatim == Some(self.verbatim) || matches(retry)
+        };
+        if is_same { Ok(()) } else { Err(Refusal::RequestMismatch.into()) }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use http::{HeaderMap, header};
 
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Media {
     Json,
@@ -24,6 +26,17 @@ impl Media {
             boundary(headers).map_or(Self::Other, |boundary| Self::Multipart { boundary })
         } else {
             Self::Other
+        }
+    }
+
+    /// What a body that starts so may be to a lenient parser, whatever its type says.
+    pub(crate) fn sniff(start: &[u8]) -> Self {
+        let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
+        let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_.%[]+*~".contains(byte);
+        match text.iter().find(|byte| !is_in_name(byte)) {
+            _ if matches!(text.first(), None | Some(b'{' | b'[')) => Self::Json,
+            Some(b'=' | b'&') => Self::Form,
+            _ => Self::Other,
         }
     }
 

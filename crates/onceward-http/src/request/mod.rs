@@ -1,13 +1,16 @@
 //! From a request to what the engine needs: its key, its caller and its fingerprint.
 
 mod body;
-mod caller;
 mod fingerprint;
 mod form;
 mod inlet;
 mod key;
+mod key_field;
 mod keyed;
 mod media;
+mod placement;
+mod scope;
+mod stated;
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -19,10 +22,14 @@ use onceward::policy::EmptyBody;
 use self::body::Buffered;
 pub use self::body::RequestBody;
 pub(crate) use self::fingerprint::Fingerprinter;
+pub(crate) use self::form::Fields;
 use self::inlet::Inlet;
 pub(crate) use self::keyed::Keyed;
 pub(crate) use self::media::{Media, essence};
+pub(crate) use self::placement::check_routes;
+use crate::compression::codings;
 use crate::guard::{Guard, KeyFrom, Route};
+use crate::headers::check_host;
 use crate::{Attempt, Code, Problem};
 
 pub(crate) enum Intake<'a, B> {
@@ -48,6 +55,15 @@ enum Refused {
     Response(Box<Response<Bytes>>),
 }
 
+impl Refused {
+    fn render(self, route: &Route) -> Response<Bytes> {
+        match self {
+            Self::Problem(problem) => problem.render(route),
+            Self::Response(response) => *response,
+        }
+    }
+}
+
 impl From<Problem> for Refused {
     fn from(problem: Problem) -> Self {
         Self::Problem(problem)
@@ -61,25 +77,18 @@ where
     let mut inlet = Inlet::new(body);
     let response = match check(guard, route, &head, &mut inlet).await {
         Ok(Checked::Keyed { key, scope, body }) => {
-            let credentials =
-                if scope.is_none() { caller::credentials(route, &head.headers) } else { Vec::new() };
-            let fingerprint = guard.fingerprinter.fingerprint(route, &head, &body).await;
-            return Intake::Keyed(Keyed::new(
-                guard,
-                route,
-                head,
-                body,
-                key,
-                (scope, credentials),
-                fingerprint,
-            ));
+            let digests = guard.fingerprinter.fingerprint(route, &head, &body, &key).await;
+            let mut keyed = Keyed::new(guard, route, head, body, key, scope, digests);
+            return match keyed.place().await {
+                Ok(()) => Intake::Keyed(keyed),
+                Err(refused) => Intake::Refused(refused.render(route)),
+            };
         }
         Ok(Checked::Keyless(buffered)) => {
             let body = buffered.map_or_else(|| inlet.into_unread(), Buffered::into_charged_body);
             return Intake::Keyless(Request::from_parts(head, body));
         }
-        Err(Refused::Problem(problem)) => problem.render(route),
-        Err(Refused::Response(response)) => *response,
+        Err(refused) => refused.render(route),
     };
     Box::pin(inlet.discard(&head)).await;
     Intake::Refused(response)
@@ -104,8 +113,12 @@ where
     let method = guard.method_of(route, head);
     let key_is_in_body = match (method, &route.key) {
         (Some(method), _) => method.has_key_in_message(route, head)?,
-        (None, KeyFrom::Header(_)) => false,
-        (None, KeyFrom::Field(_)) => Media::of(&head.headers).has_fields(),
+        (None, KeyFrom::Header(_) | KeyFrom::Query(_)) => false,
+        (None, KeyFrom::Field(_)) => {
+            Media::of(&head.headers).has_fields()
+                || !codings(&head.headers).is_empty()
+                || Box::pin(inlet.may_have_fields(route)).await?
+        }
         (None, KeyFrom::Hook(_)) => true,
     };
     let buffered = if key_is_in_body { Some(Box::pin(inlet.read(guard, route, head)).await?) } else { None };
@@ -116,7 +129,12 @@ where
     if let Some(method) = method {
         method.admit_key(route)?;
     }
-    let scope = caller::scope(route, head).await?;
+    // A request that a test makes by hand has no host.
+    check_host(head, false)?;
+    let scope = match &route.scope {
+        Some(source) => Some(scope::find(source, head).await?),
+        None => None,
+    };
     let body = match buffered {
         Some(body) => body,
         None => inlet.read(guard, route, head).await?,

@@ -1,6 +1,7 @@
 //! From a handler's response to a record, and back.
 
 mod body;
+mod negotiation;
 mod recorder;
 mod recording;
 mod stored;
@@ -11,6 +12,7 @@ use http::Response;
 
 pub use self::body::ResponseBody;
 pub(crate) use self::body::Whole;
+pub(crate) use self::negotiation::make_acceptable;
 pub(crate) use self::recorder::{Recorded, record};
 pub(crate) use self::recording::{Piece, Recording};
 pub use self::stored::stored_response;

@@ -1,16 +1,18 @@
 //! Storage formats. Records outlive a deployment, so a change that fails these tests needs a new version.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use onceward::Policy;
 use onceward::fingerprint::Hasher;
-use onceward::raw::{Ending, Request, Start, Stored};
-use onceward::store::Action;
+use onceward::store::{Action, Op, Reply, Store, Write};
 use onceward_http::stored_response;
 use prost::Message;
 
 use crate::grpc::framed;
 use crate::grpc::server::{DESCRIPTORS, Order, labelled};
-use crate::support::{Framework, Server, keyless, on_both, post};
+use crate::rules::compression::gzip;
+use crate::support::{Framework, PATIENCE, Server, keyless, on_both, post};
 
 async fn fingerprints_are_pinned(framework: Framework) {
     let server = Server::start(framework, |layer| layer.descriptors(&*DESCRIPTORS)).await;
@@ -53,25 +55,90 @@ async fn fingerprints_are_pinned(framework: Framework) {
 /// Version 1, status 201, one header, no trailers, the body.
 const STORED: &[u8] = b"\x01\xc9\x01\x01\x08location\x02/p\x00hi";
 
-async fn a_record_in_the_pinned_formats_is_replayed(framework: Framework) {
-    let server = Server::plain(framework).await;
-    let mut hasher = Hasher::new();
-    hasher.part(b'm', b"POST");
-    hasher.part(b'p', b"/pay");
-    let (fingerprint, operation) = (hasher.finish(), server.engine.operation("http", Policy::new()).unwrap());
-    let credentials = b"csid\n1\nhauthorization\nBearer a\nhx-tenant\nt\n";
-    let Ok(Start::Run(lease)) =
-        operation.begin(&Request { credentials, ..Request::new("k", &fingerprint) }).await
-    else {
-        panic!("the key is new");
+/// Makes the record that format 1 had for this key, with [`STORED`] as its result.
+async fn plant_in_format_1(server: &Server, key: &str, parts: &[(u8, &[u8])], credentials: &[u8]) {
+    let digest = |parts: &[(u8, &[u8])]| {
+        let mut hasher = Hasher::new();
+        parts.iter().for_each(|(tag, part)| hasher.part(*tag, part));
+        hasher.digest()
     };
-    lease.end(Ending::Keep(Stored::Value(STORED.into()))).await;
-    let headers = [("x-tenant", "t"), ("cookie", "theme=x; sid=1"), ("authorization", "Bearer a")];
-    let reply = server.send(post("k").json("").with_all(&headers)).await;
+    server.send(post(key)).await;
+    let id = server.engine.admin().find(key).await.unwrap()[0].id;
+    let Some(Reply::Found(record)) = server.store.apply_now(&Op { id, action: Action::Read }) else {
+        panic!("no record")
+    };
+    let caller =
+        if credentials.is_empty() { &[][..] } else { &digest(&[(b'c', &id.0), (b'c', credentials)])[..16] };
+    let fingerprint = [&[1], &digest(parts)[..]].concat();
+    let fields = [&fingerprint[..], caller, b"http", key.as_bytes(), b"POST /pay"];
+    let head = [1, 1, 0, 0]
+        .into_iter()
+        .chain(fields.iter().flat_map(|field| [&[field.len() as u8], *field].concat()));
+    let result = Some([&[1], STORED].concat().into());
+    let write =
+        Write { owner: record.owner, head: head.collect(), result, lease: Duration::ZERO, keep: PATIENCE };
+    server.store.apply_now(&Op { id, action: Action::TakeOver(record.version(), write) });
+}
+
+async fn a_record_in_format_1_replays_to_its_caller(framework: Framework) {
+    let server = Server::plain(framework).await;
+    let credentials = b"csid\n1\nhauthorization\nBearer a\nhx-tenant\nt\n";
+    plant_in_format_1(&server, "k", &[(b'm', b"POST"), (b'p', b"/pay")], credentials).await;
+    let call = |token| {
+        post("k").json("").with_all(&[
+            ("x-tenant", "t"),
+            ("cookie", "theme=x; sid=1"),
+            ("authorization", token),
+        ])
+    };
+    let reply = server.send(call("Bearer a")).await;
     assert_eq!(
         (reply.status.as_u16(), reply.header("location"), &reply.body[..]),
         (201, Some("/p"), &b"hi"[..])
     );
+    assert_eq!(server.send(call("Bearer b")).await.fate(), "caller_mismatch");
+}
+
+async fn a_record_in_format_1_counted_its_compression_and_its_whole_query(framework: Framework) {
+    let server = Server::with(framework, Policy::new().fingerprint_exclude(["sig"])).await;
+    let body = gzip(b"{}", 1);
+    let parts: [(_, &[u8]); 5] =
+        [(b'm', b"POST"), (b'p', b"/pay"), (b'q', b"sig"), (b'v', b"1"), (b'B', &body)];
+    plant_in_format_1(&server, "k", &parts, b"").await;
+    let calls = [body, gzip(b"[]", 1)]
+        .map(|body| post("k").to("/pay?sig=1").json(body).with("content-encoding", "gzip"));
+    assert_eq!(server.fates(calls).await, ["replayed", "request_mismatch"]);
+}
+
+/// The expected value was computed apart from this crate.
+async fn bindings_are_pinned(framework: Framework) {
+    let server = Server::plain(framework).await;
+    let headers =
+        [("x-who", "w"), ("cookie", "_ga=2; sid=1"), ("authorization", "Bearer a"), ("accept", "*/*")];
+    server.send(post("k").to("/pay?a=1").at_host("A.test:80").with_all(&headers)).await;
+    let id = server.engine.admin().find("k").await.unwrap()[0].id;
+    let Some(Reply::Found(record)) = server.store.apply_now(&Op { id, action: Action::Read }) else {
+        panic!("no record")
+    };
+    let binding = "0198d4617af44ff1a48523edee9a170dce040032b88515bdb57908190a01f7db40f1c1e6a38c56ee0205\
+                   782d77686fb7c220b20b032ab30cce0303736964905d913e58a8b615283e";
+    assert!(hex::encode(&record.head).ends_with(binding), "{}", hex::encode(&record.head));
+}
+
+#[tokio::test]
+async fn the_note_of_key_spaces_is_pinned() {
+    let server =
+        Server::with(Framework::Axum, Policy::new().scope_header("X-Name").operation("billing")).await;
+    server.send(post("k").with("x-name", "a")).await;
+    let mut note = String::new();
+    let read = |stored: Option<&[u8]>, _| {
+        note = String::from_utf8(stored?.into()).unwrap();
+        None
+    };
+    server.engine.update_note("key spaces /pay", read).await.unwrap();
+    let table =
+        r#"[{"table":{"default":{"operation":"billing","scope":{"header":"x-name"}},"routes":[]},"until":"#;
+    assert!(note.starts_with(table), "{note}");
 }
 
 #[test]
@@ -86,4 +153,9 @@ fn stored_responses_are_pinned() {
     assert_eq!(stored(200, "content-type", "application/grpc").bytes(), &with_trailers[..]);
 }
 
-on_both!(fingerprints_are_pinned, a_record_in_the_pinned_formats_is_replayed);
+on_both!(
+    fingerprints_are_pinned,
+    bindings_are_pinned,
+    a_record_in_format_1_replays_to_its_caller,
+    a_record_in_format_1_counted_its_compression_and_its_whole_query
+);

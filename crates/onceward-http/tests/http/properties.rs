@@ -30,7 +30,10 @@ struct Bench {
 impl Bench {
     fn new(policy: Policy) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let engine = Engine::new(MemoryStore::new());
+        let engine = Engine::builder(MemoryStore::new())
+            .defaults(Policy::new().ignore_headers(["do-status"]))
+            .build()
+            .unwrap();
         let layer = IdempotencyLayer::builder(&engine).policy(policy).build().unwrap();
         Self { runtime, engine, layer }
     }
@@ -202,5 +205,51 @@ proptest! {
         let retry = Bench::new(Policy::new()).plant(Stored::Value(stored.into()));
         let code = retry.extensions().get::<Problem>().map(|problem| problem.code().name());
         prop_assert!(retry.headers().contains_key("idempotent-replayed") || code == Some("record_unreadable"));
+    }
+}
+
+/// Reads the list as `onceward check` prints it, apart from the layer's own matcher.
+fn is_ignored(name: &str) -> bool {
+    let (name, [(_, patterns), ..]) = (name.replace('_', "-"), onceward_http::built_in_names());
+    let fits = |pattern: &str| match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
+        (Some(suffix), _) => name.ends_with(suffix),
+        (_, Some(prefix)) => name.starts_with(prefix),
+        _ => name == pattern,
+    };
+    patterns.iter().any(|pattern| fits(pattern))
+        && !patterns.iter().filter_map(|line| line.strip_prefix('!')).any(fits)
+}
+
+/// Any name, or one that is close to a listed one.
+fn header_name() -> impl Strategy<Value = String> {
+    let listed = onceward_http::built_in_names().into_iter().flat_map(|(_, patterns)| patterns);
+    let near = ("[a-z_-]{0,2}", proptest::sample::select(Vec::from_iter(listed)), "[a-z_-]{0,2}");
+    let near =
+        near.prop_map(|(before, name, after)| [&before, name.trim_matches(['!', '*']), &after].concat());
+    prop_oneof!["[a-z0-9_.-]{1,100}", near]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(1000))]
+
+    #[test]
+    fn requests_that_differ_in_one_header_outside_the_ignore_list_never_share_an_answer(
+        shared in vec((header_name(), "[a-z]{1,4}"), 0..80),
+        name in header_name().prop_filter("it is ignored", |name| !is_ignored(name) && name != "forwarded"),
+        values in (proptest::option::of("[a-z]{1,4}"), proptest::option::of("[a-z]{1,4}")),
+    ) {
+        prop_assume!(values.0 != values.1);
+        let call = |value: &Option<String>| {
+            let mut call = post("k");
+            let others = shared.iter().filter(|(other, _)| !other.contains("idempotency") && !other.ends_with("host") && *other != "content-length");
+            let headers = call.0.headers_mut();
+            headers.extend(others.map(|(name, value)| (name.parse::<http::HeaderName>().unwrap(), value.parse().unwrap())));
+            headers.remove(&name);
+            headers.extend(value.iter().map(|value| (name.parse::<http::HeaderName>().unwrap(), value.parse().unwrap())));
+            call
+        };
+        let bench = Bench::new(Policy::new());
+        let fates = [&values.0, &values.1, &values.0].map(|value| bench.fate(call(value), 9));
+        prop_assert!(matches!(fates, ["ran", "caller_mismatch" | "request_mismatch", "replayed"]), "{fates:?}");
     }
 }

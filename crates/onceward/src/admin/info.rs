@@ -45,7 +45,7 @@ pub struct KeyInfo {
     pub id: RecordId,
     /// The key.
     pub key: String,
-    /// The operation's name: `http` for all routes, `inbox` for all consumer groups.
+    /// The operation's name: a route's `operation` or else `http`, and `inbox` for all consumer groups.
     pub operation: String,
     /// The method and path of a request, or the consumer group of an event.
     pub route: String,

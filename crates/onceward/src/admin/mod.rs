@@ -10,7 +10,7 @@ use std::time::Duration;
 pub use self::info::{KeyInfo, KeyState};
 use crate::engine::{STORE_PATIENCE, sweep_once, within};
 use crate::raw::Stored;
-use crate::record::{Entry, Head, OPERATION, REOPENED};
+use crate::record::{Entry, Head, OPERATION, REOPENED, is_marker};
 use crate::store::{Action, Bytes, FOREVER, Op, Owner, RecordId, Reply, Scan, StoreError, Write};
 use crate::{Engine, Timestamp};
 
@@ -98,7 +98,8 @@ impl Admin<'_> {
             let passed_over = seen.len() - keys.len();
             scan.limit = limit.saturating_sub(keys.len()).max(passed_over).clamp(1, RECORDS_PER_SCAN);
             let page = within(SCAN_TIMEOUT, self.0.0.store.scan(&scan)).await?;
-            let fresh = page.records.into_iter().filter(|(id, _)| seen.insert(*id));
+            let fresh =
+                page.records.into_iter().filter(|(id, record)| seen.insert(*id) && !is_marker(record));
             keys.extend(
                 fresh.map(|(id, record)| KeyInfo::new(id, record)).filter(|info| filter.selects(info)),
             );
@@ -132,7 +133,7 @@ impl Admin<'_> {
             return Ok(None);
         }
         match self.send(id, Action::Read).await? {
-            Reply::Found(record) => Ok(Some(KeyInfo::new(id, record))),
+            Reply::Found(record) if !is_marker(&record) => Ok(Some(KeyInfo::new(id, record))),
             _ => Ok(None),
         }
     }

@@ -122,7 +122,8 @@ impl Hasher {
         Fingerprint(stored.into())
     }
 
-    pub(crate) fn digest(self) -> [u8; 32] {
+    /// The SHA-256 of the parts so far.
+    pub fn digest(self) -> [u8; 32] {
         self.0.finalize().into()
     }
 }

@@ -2,18 +2,34 @@
 
 use std::time::Duration;
 
-use super::{BodyStrategy, Policy, Size, statuses};
+use super::layer::{Key, Scope};
+use super::values::OneOrMany;
+use super::{BodyStrategy, KeyFormat, Policy, Size, statuses};
 
 /// Below this a lease would lapse before its first renewal could land.
 const SHORTEST_LEASE: Duration = Duration::from_millis(50);
 /// Stores count a result's length in 32 bits, and some take half of that.
 const LARGEST_LIMIT: usize = 1 << 30;
 
+const LONGEST_OPERATION: usize = 100;
+
 pub(super) fn layer(policy: &Policy) -> Result<(), String> {
     let Policy { key, wait, fingerprint, limits, scope, .. } = policy;
-    one_choice("key.header", &key.header, "key.field", &key.field)?;
-    one_choice("fingerprint.include", &fingerprint.include, "fingerprint.exclude", &fingerprint.exclude)?;
-    one_choice("scope.header", &scope.header, "scope.auth_url", &scope.auth_url)?;
+    check_key(key)?;
+    check_scope("scope", scope)?;
+    check_scope("previous_scope", &policy.previous_scope)?;
+    one_choice(
+        "fingerprint",
+        [("include", fingerprint.include.is_some()), ("exclude", fingerprint.exclude.is_some())],
+    )?;
+    if let Some(name) = &policy.operation {
+        require((1..=LONGEST_OPERATION).contains(&name.len()) && name.trim() == name, || {
+            format!("operation must be a name of 1 to {LONGEST_OPERATION} bytes, such as \"billing\"")
+        })?;
+        require(!matches!(&**name, "inbox" | "step"), || {
+            format!("operation {name:?} is reserved; choose another name")
+        })?;
+    }
 
     let millisecond = Duration::from_millis(1);
     for (name, span, least) in [
@@ -35,10 +51,18 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
     })?;
 
     let credentials = policy.credentials.iter().flat_map(|names| names.headers.iter().chain(&names.cookies));
-    for name in key.header.iter().chain(&scope.header).chain(credentials) {
-        require(is_token(name), || {
-            format!("{name:?} is not a header or cookie name; write it as X-User-Id")
-        })?;
+    credentials.chain(each(&fingerprint.headers)).try_for_each(|name| check_name(name))?;
+    each(&policy.ignore_headers).try_for_each(|name| check_name(name))?;
+    for pattern in each(&policy.ignore_headers).chain(each(&policy.ignore_cookies)) {
+        let text = pattern.strip_prefix('*').or(pattern.strip_suffix('*')).unwrap_or(pattern);
+        require(
+            !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"*=;".contains(&byte)),
+            || {
+                format!(
+                    "{pattern:?} can't be ignored; write a name, perhaps with one * at its start or its end"
+                )
+            },
+        )?;
     }
     require(fingerprint.include.as_ref().is_none_or(|paths| !paths.is_empty()), || {
         "fingerprint.include is empty, so no part of a body would count; name paths, or set exclude = []"
@@ -49,16 +73,12 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
         "fingerprint.include and exclude need fingerprint.body = \"canonical\"; set that, or exclude = []"
             .into()
     })?;
-    for path in fingerprint.include.iter().chain(&fingerprint.exclude).flatten().chain(&key.field) {
+    for path in fingerprint.include.iter().chain(&fingerprint.exclude).flatten().chain(each(&key.field)) {
         require(path.split('.').all(|part| !part.is_empty()), || {
             format!("{path:?} is not a dotted path; write it as meta.traceId")
         })?;
     }
-    for (name, url) in [("scope.auth_url", &scope.auth_url), ("recover_url", &policy.recover_url)] {
-        let is_http =
-            |url: &str| url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        require(url.as_deref().is_none_or(is_http), || format!("{name} must be a whole http or https URL"))?;
-    }
+    check_url("recover_url", policy.recover_url.as_deref())?;
     for (code, status) in &policy.statuses {
         require((400..600).contains(status), || {
             format!("statuses.{} must be from 400 to 599, or a client would take it for success", code.name())
@@ -71,13 +91,59 @@ fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> 
     if holds { Ok(()) } else { Err(problem()) }
 }
 
-fn one_choice<T>(one: &str, first: &Option<T>, other: &str, second: &Option<T>) -> Result<(), String> {
-    require(first.is_none() || second.is_none(), || {
-        format!("{one} and {other} are both set; keep one of them")
+fn check_key(key: &Key) -> Result<(), String> {
+    one_choice(
+        "key",
+        [("header", key.header.is_some()), ("query", key.query.is_some()), ("field", key.field.is_some())],
+    )?;
+    let is_empty = key.header.iter().chain(&key.field).any(|names| names.0.is_empty());
+    require(!is_empty && key.query.as_deref() != Some(""), || {
+        "key names no place to look in; name one".into()
+    })?;
+    require(key.format != Some(KeyFormat::Uuid) || each(&key.field).count() < 2, || {
+        "a key made of several fields is no UUID; remove key.format".into()
+    })?;
+    each(&key.header).try_for_each(|name| check_name(name))
+}
+
+fn check_scope(section: &str, Scope { header, auth_url, jwt }: &Scope) -> Result<(), String> {
+    one_choice(
+        section,
+        [("header", header.is_some()), ("auth_url", auth_url.is_some()), ("jwt", jwt.is_some())],
+    )?;
+    header.as_deref().map_or(Ok(()), check_name)?;
+    check_url(&format!("{section}.auth_url"), auth_url.as_deref())?;
+    let Some(jwt) = jwt else { return Ok(()) };
+    check_url(&format!("{section}.jwt.jwks_url"), Some(&jwt.jwks_url))?;
+    let is_blank =
+        jwt.issuer.iter().chain(&jwt.audience).chain(&jwt.claim).any(|text| text.trim().is_empty());
+    require(!is_blank && !jwt.issuer.is_empty() && !jwt.claim.is_empty(), || {
+        format!("{section}.jwt has an empty issuer, audience or claim; fill it in")
     })
 }
 
-fn is_token(name: &str) -> bool {
-    !name.is_empty()
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte))
+fn check_url(setting: &str, url: Option<&str>) -> Result<(), String> {
+    let is_http = |url| url::Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+    require(url.is_none_or(is_http), || format!("{setting} must be a whole http or https URL"))
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
+    require(!name.is_empty() && name.bytes().all(is_allowed), || {
+        format!("{name:?} is not a header or cookie name; write it as X-User-Id")
+    })
+}
+
+fn each(names: &Option<OneOrMany>) -> impl Iterator<Item = &String> {
+    names.iter().flat_map(|names| &names.0)
+}
+
+fn one_choice<const N: usize>(section: &str, settings: [(&str, bool); N]) -> Result<(), String> {
+    let mut set = settings.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| name);
+    match (set.next(), set.next()) {
+        (Some(one), Some(other)) => {
+            Err(format!("{section}.{one} and {section}.{other} are both set; keep one of them"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
-use super::values::StatusPattern;
+use super::values::{OneOrMany, StatusPattern};
 use super::{
-    BodyStrategy, Code, Credentials, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, Size,
-    Span,
+    BodyStrategy, Code, Credentials, Dialect, EmptyBody, Jwt, KeyFormat, OnConflict, OnError, OnUnknown,
+    Size, Span,
 };
 
 /// In YAML, a section whose lines are all commented out is null.
@@ -35,11 +35,14 @@ macro_rules! sections {
 }
 
 sections! {
-    Key { header: String, field: String, required: bool, format: KeyFormat }
+    Key { header: OneOrMany, field: OneOrMany, query: String, required: bool, format: KeyFormat }
     Wait { delay: Span, multiplier: f64, max_duration: Span, max_attempts: u32 }
-    Fingerprint { enabled: bool, body: BodyStrategy, empty_body: EmptyBody, include: Vec<String>, exclude: Vec<String> }
+    Fingerprint {
+        enabled: bool, body: BodyStrategy, empty_body: EmptyBody, include: Vec<String>, exclude: Vec<String>,
+        headers: OneOrMany
+    }
     Limits { request: Size, response: Size }
-    Scope { header: String, auth_url: String }
+    Scope { header: String, auth_url: String, jwt: Jwt }
 }
 
 /// Declares the settings once for all three types. `serde(flatten)` would lose unknown names and line numbers.
@@ -92,8 +95,12 @@ policy_and_route! {
     wait: Wait = "or_default",
     fingerprint: Fingerprint = "or_default",
     limits: Limits = "or_default",
+    operation: Option<String> = "filled",
     scope: Scope = "or_default",
+    previous_scope: Scope = "or_default",
     credentials: Option<Credentials> = "filled",
+    ignore_headers: Option<OneOrMany> = "filled",
+    ignore_cookies: Option<OneOrMany> = "filled",
     recover_url: Option<String> = "filled",
     recover_timeout: Option<Span> = "filled",
     statuses: BTreeMap<Code, u16> = "or_default",
@@ -121,6 +128,14 @@ macro_rules! setters {
 
 fn texts(items: impl IntoIterator<Item: ToString>) -> Vec<String> {
     items.into_iter().map(|item| item.to_string()).collect()
+}
+
+fn one(text: impl Into<String>) -> OneOrMany {
+    OneOrMany(vec![text.into()])
+}
+
+fn many(items: impl IntoIterator<Item: ToString>) -> OneOrMany {
+    OneOrMany(texts(items))
 }
 
 fn patterns(items: impl IntoIterator<Item: ToString>) -> Vec<StatusPattern> {
@@ -160,10 +175,16 @@ impl Policy {
         use_cache(bool) => use_cache = Into::into;
         /// With `false`, a record says only that the operation ran, and a retry is told so.
         store_body(bool) => store_body = Into::into;
-        /// The header that holds the key. `Idempotency-Key` by default.
-        key_header(impl Into<String>) => key.header = Into::into;
+        /// The header that holds the key. By default that is `Idempotency-Key` or `X-Idempotency-Key`.
+        key_header(impl Into<String>) => key.header = one;
+        /// The headers of which any may hold the key.
+        key_headers(impl IntoIterator<Item: ToString>) => key.header = many;
+        /// The query's field that holds the key, in place of a header.
+        key_query(impl Into<String>) => key.query = Into::into;
         /// The dotted path of the body's field that holds the key, in place of a header.
-        key_field(impl Into<String>) => key.field = Into::into;
+        key_field(impl Into<String>) => key.field = one;
+        /// The dotted paths of the body's fields that together make the key.
+        key_fields(impl IntoIterator<Item: ToString>) => key.field = many;
         /// Whether a request with no key is refused. The layer requires one by default; the proxy does not.
         key_required(bool) => key.required = Into::into;
         /// Which keys are valid.
@@ -186,13 +207,23 @@ impl Policy {
         fingerprint_include(impl IntoIterator<Item: ToString>) => fingerprint.include = texts;
         /// The dotted paths that do not count in the fingerprint.
         fingerprint_exclude(impl IntoIterator<Item: ToString>) => fingerprint.exclude = texts;
+        /// Further headers that change what a request means, and so must match under a scope too.
+        fingerprint_headers(impl IntoIterator<Item: ToString>) => fingerprint.headers = many;
         /// The largest body of a guarded request. 32 MiB by default.
         limits_request(impl Into<Size>) => limits.request = Into::into;
         /// The largest result that is stored. 8 MiB by default.
         limits_response(impl Into<Size>) => limits.response = Into::into;
         /// A trusted header that names the caller, who then has a key space of their own.
         scope_header(impl Into<String>) => scope.header = Into::into;
-        /// The headers and cookies that bind a record to its caller, in place of the built-in rule.
+        /// The header that named the caller before a change of scope.
+        previous_scope_header(impl Into<String>) => previous_scope.header = Into::into;
+        /// Gives a route a key space of its own, which it shares with the routes that have the same name.
+        operation(impl Into<String>) => operation = Into::into;
+        /// Further headers that may differ in a retry. A name may start or end with `*`.
+        ignore_headers(impl IntoIterator<Item: ToString>) => ignore_headers = many;
+        /// Further cookies that may differ in a retry. A name may start or end with `*`.
+        ignore_cookies(impl IntoIterator<Item: ToString>) => ignore_cookies = many;
+        /// The only headers and cookies that name the caller. By default all do that are not ignored.
         credentials(Credentials) => credentials = Into::into;
         /// How long a recover hook has to answer. 10 seconds by default.
         recover_timeout(impl Into<Span>) => recover_timeout = Into::into;

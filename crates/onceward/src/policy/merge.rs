@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::values::StatusPattern;
+use super::layer::Scope;
+use super::values::{OneOrMany, StatusPattern};
 use super::{
     BodyStrategy, Dialect, EmptyBody, FingerprintSettings, KeyFormat, KeySource, OnConflict, OnError,
     OnUnknown, Policy, PolicyError, ScopeSource, Settings, Size, Span, StatusTable, WaitSettings,
@@ -49,7 +50,7 @@ impl<'a> Merge<'a> {
 
     pub(super) fn settings(&mut self) -> Result<Settings, PolicyError> {
         let seconds = Duration::from_secs;
-        let key_header = KeySource::Header("Idempotency-Key".into());
+        let key_header = KeySource::Header(vec!["Idempotency-Key".into(), "X-Idempotency-Key".into()]);
         Ok(Settings {
             enabled: self.pick("enabled", |layer| layer.enabled, true),
             ttl: self.pick_span("ttl", |layer| layer.ttl, seconds(24 * 3600)),
@@ -78,7 +79,11 @@ impl<'a> Merge<'a> {
             fingerprint: self.fingerprint()?,
             request_limit: self.pick("limits.request", |layer| layer.limits.request, Size(32 << 20)).0,
             response_limit: self.pick("limits.response", |layer| layer.limits.response, Size(8 << 20)).0,
-            scope: self.pick_optional("scope", scope_source),
+            operation: self.pick_optional("operation", |layer| layer.operation.clone()),
+            scope: self.pick_optional("scope", |layer| scope_source(&layer.scope)),
+            previous_scope: self.pick_optional("previous_scope", |layer| scope_source(&layer.previous_scope)),
+            ignore_headers: self.gather("ignore_headers", |layer| &layer.ignore_headers),
+            ignore_cookies: self.gather("ignore_cookies", |layer| &layer.ignore_cookies),
             credentials: self.pick_optional("credentials", |layer| layer.credentials.clone()),
             recover_url: self.pick_optional("recover_url", |layer| layer.recover_url.clone()),
             recover_timeout: self.pick_span("recover_timeout", |layer| layer.recover_timeout, seconds(10)),
@@ -104,7 +109,8 @@ impl<'a> Merge<'a> {
             );
             return Err(PolicyError::new(place(self.rank(|layer| layer.fingerprint.body)), problem));
         }
-        Ok(FingerprintSettings { enabled, body, empty_body, selection })
+        let headers = self.gather("fingerprint.headers", |layer| &layer.fingerprint.headers);
+        Ok(FingerprintSettings { enabled, body, empty_body, selection, headers })
     }
 
     fn status_table(&mut self) -> StatusTable {
@@ -141,6 +147,18 @@ impl<'a> Merge<'a> {
         value
     }
 
+    /// A list that each layer adds to.
+    fn gather(&mut self, name: &str, get: impl Fn(&Policy) -> &Option<OneOrMany>) -> Vec<String> {
+        let lists =
+            self.layers.iter().filter_map(|(place, layer)| Some((place.as_str(), &get(layer).as_ref()?.0)));
+        let (places, lists): (Vec<_>, Vec<_>) = lists.unzip();
+        let names = Vec::from_iter(lists.into_iter().flatten().cloned());
+        let layer = if places.is_empty() { "built in".into() } else { places.join(", ") };
+        let value = serde_json::to_string(&names).unwrap_or_default();
+        self.origins.push(Origin { setting: name.into(), value, layer });
+        names
+    }
+
     /// `Span::from` caps it at "for ever", so that adding it to a time can't overflow.
     fn pick_span(
         &mut self,
@@ -157,11 +175,15 @@ impl<'a> Merge<'a> {
 }
 
 fn key_source(Policy { key, .. }: &Policy) -> Option<KeySource> {
-    key.header.clone().map(KeySource::Header).or_else(|| key.field.clone().map(KeySource::Field))
+    (key.header.clone().map(|names| KeySource::Header(names.0)))
+        .or_else(|| key.query.clone().map(KeySource::Query))
+        .or_else(|| key.field.clone().map(|paths| KeySource::Field(paths.0)))
 }
 
-fn scope_source(Policy { scope, .. }: &Policy) -> Option<ScopeSource> {
-    scope.header.clone().map(ScopeSource::Header).or_else(|| scope.auth_url.clone().map(ScopeSource::AuthUrl))
+fn scope_source(scope: &Scope) -> Option<ScopeSource> {
+    (scope.header.clone().map(ScopeSource::Header))
+        .or_else(|| scope.auth_url.clone().map(ScopeSource::AuthUrl))
+        .or_else(|| scope.jwt.clone().map(ScopeSource::Jwt))
 }
 
 fn paths(Policy { fingerprint, .. }: &Policy) -> Option<Paths> {

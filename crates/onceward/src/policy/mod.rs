@@ -33,7 +33,9 @@ pub use self::file::read_file;
 pub use self::layer::{Policy, Route, filled};
 use self::merge::Merge;
 pub use self::merge::Origin;
-pub use self::settings::{Credentials, FingerprintSettings, KeySource, ScopeSource, Settings, WaitSettings};
+pub use self::settings::{
+    Credentials, FingerprintSettings, Jwt, KeySource, ScopeSource, Settings, WaitSettings,
+};
 pub use self::statuses::{Code, StatusTable};
 pub use self::values::{
     BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, Size, Span,

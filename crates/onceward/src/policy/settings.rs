@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
+use super::values::OneOrMany;
 use super::{BodyStrategy, Code, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, StatusTable};
 use crate::fingerprint::Selection;
 
@@ -34,7 +35,7 @@ pub struct Settings {
     pub use_cache: bool,
     /// `store_body`.
     pub store_body: bool,
-    /// `key.header` or `key.field`.
+    /// `key.header`, `key.query` or `key.field`.
     pub key_source: KeySource,
     /// `key.required`, if any layer sets it. Its default depends on the entry point.
     pub key_required: Option<bool>,
@@ -48,8 +49,16 @@ pub struct Settings {
     pub request_limit: usize,
     /// `limits.response`.
     pub response_limit: usize,
+    /// `operation`.
+    pub operation: Option<String>,
     /// `scope`.
     pub scope: Option<ScopeSource>,
+    /// `previous_scope`.
+    pub previous_scope: Option<ScopeSource>,
+    /// `ignore_headers`.
+    pub ignore_headers: Vec<String>,
+    /// `ignore_cookies`.
+    pub ignore_cookies: Vec<String>,
     /// `credentials`.
     pub credentials: Option<Credentials>,
     /// `recover_url`.
@@ -74,10 +83,12 @@ impl Settings {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum KeySource {
-    /// In this header.
-    Header(String),
-    /// At this dotted path in the body.
-    Field(String),
+    /// In any of these headers.
+    Header(Vec<String>),
+    /// In this field of the query.
+    Query(String),
+    /// At these dotted paths in the body, which together make it.
+    Field(Vec<String>),
 }
 
 /// Who names a request's caller.
@@ -88,6 +99,34 @@ pub enum ScopeSource {
     Header(String),
     /// The application, when asked at this URL.
     AuthUrl(String),
+    /// Claims of a verified bearer token.
+    Jwt(Jwt),
+}
+
+/// How a bearer token is verified, and which of its claims name the caller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with jwks_url, issuer and audience")]
+#[non_exhaustive]
+pub struct Jwt {
+    /// Where the issuer publishes its keys.
+    pub jwks_url: String,
+    /// The token's `iss` must be one of these.
+    #[serde(deserialize_with = "names")]
+    pub issuer: Vec<String>,
+    /// The token's `aud` must hold one of these. If there are none, it must have no `aud`.
+    #[serde(deserialize_with = "names")]
+    pub audience: Vec<String>,
+    /// The claims that together name the caller. `sub` by default.
+    #[serde(default = "subject", deserialize_with = "names")]
+    pub claim: Vec<String>,
+}
+
+fn names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    OneOrMany::deserialize(deserializer).map(|names| names.0)
+}
+
+fn subject() -> Vec<String> {
+    vec!["sub".into()]
 }
 
 /// The names of the headers and cookies that hold a caller's credentials.
@@ -126,4 +165,6 @@ pub struct FingerprintSettings {
     pub empty_body: EmptyBody,
     /// `fingerprint.include` or `fingerprint.exclude`.
     pub selection: Selection,
+    /// `fingerprint.headers`.
+    pub headers: Vec<String>,
 }

@@ -40,6 +40,10 @@ codes! {
     BodyInvalid = "body_invalid", 400;
     /// The caller is not named.
     ScopeMissing = "scope_missing", 400;
+    /// The request has two `Host` headers, or none where it needs one.
+    HostInvalid = "host_invalid", 400;
+    /// The bearer token is missing, expired or not valid.
+    TokenInvalid = "token_invalid", 401;
     /// The request's body came too slowly.
     RequestTimeout = "request_timeout", 408;
     /// The first request is still running.
@@ -50,7 +54,7 @@ codes! {
     RequestTooLarge = "request_too_large", 413;
     /// The key was used for another request.
     RequestMismatch = "request_mismatch", 422;
-    /// The key was used with other credentials.
+    /// The key was used with other credentials, headers or cookies.
     CallerMismatch = "caller_mismatch", 422;
     /// It may have run.
     OutcomeUnknown = "outcome_unknown", 500;

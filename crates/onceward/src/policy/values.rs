@@ -175,6 +175,25 @@ impl fmt::Display for StatusPattern {
     }
 }
 
+/// A list of names, of which a single one needs no brackets.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct OneOrMany(pub(super) Vec<String>);
+
+impl<'de> Deserialize<'de> for OneOrMany {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged, expecting = "expected a name in quotes, or a list of them")]
+        enum Written {
+            One(String),
+            Many(Vec<String>),
+        }
+        Ok(Self(match Written::deserialize(deserializer)? {
+            Written::One(name) => vec![name],
+            Written::Many(names) => names,
+        }))
+    }
+}
+
 /// Reads a value from a string or, since people leave out the quotes, from a number's text.
 struct Text<T>(std::marker::PhantomData<T>, &'static str);
 

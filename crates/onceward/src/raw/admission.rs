@@ -8,10 +8,10 @@ use tokio::time::Instant;
 
 use super::{Findings, Recover, Request, Start, Stored, ask};
 use crate::attempt::{Guarding, Held};
-use crate::decision::{Claimant, Evidence, Next, Rules, decide};
+use crate::decision::{Evidence, Next, Rules, decide};
 use crate::engine::{STORE_PATIENCE, Waiter, within};
 use crate::policy::{KeyFormat, OnConflict};
-use crate::record::{Head, Journal, OPERATION, Run, caller_digest, downstream_key};
+use crate::record::{Head, Journal, OPERATION, Run, downstream_key};
 use crate::step::Progress;
 use crate::store::{Action, Op, Owner, Record, RecordId, Reply, StoreError, Write};
 use crate::{Conflict, ConflictAction, Doubt, Error, Operation, Outcome, Refusal, Timestamp};
@@ -39,7 +39,6 @@ pub(crate) struct Admission<'a> {
     operation: &'a Operation,
     request: &'a Request<'a>,
     pub(crate) id: RecordId,
-    caller: Option<[u8; 16]>,
     started: Instant,
     /// The attempt that this call last met.
     met: u32,
@@ -69,10 +68,10 @@ impl<'a> Admission<'a> {
                 "a custom fingerprint may have 4,096 bytes at most; hash it".into(),
             ));
         }
-        let scope = request.scope.unwrap_or_default();
-        let id = operation.engine.0.namespace.record_id(operation.name(), scope, request.key);
-        let caller = (!request.credentials.is_empty()).then(|| caller_digest(&id, request.credentials));
-        Ok(Self { operation, request, id, caller, started: Instant::now(), met: 0, doubted: 0, result: None })
+        let (name, scope) =
+            (request.operation.unwrap_or(operation.name()), request.scope.unwrap_or_default());
+        let id = operation.engine.0.namespace.record_id(name, scope, request.key);
+        Ok(Self { operation, request, id, started: Instant::now(), met: 0, doubted: 0, result: None })
     }
 
     pub(crate) fn with_result(self, result: Option<&'a Stored>) -> Self {
@@ -210,16 +209,11 @@ impl<'a> Admission<'a> {
         head: &Head<'r>,
         evidence: Evidence<'_>,
     ) -> Result<Next<'r>, Error> {
-        let claimant = Claimant {
-            caller: self.caller(),
-            fingerprint: self.request.fingerprint,
-            compare: self.request.compare,
-        };
         let rules = Rules {
             on_unknown: self.operation.settings().on_unknown,
             resumable: self.operation.plan.resumable,
         };
-        decide(record, head, claimant, rules, evidence)
+        decide(&self.id, record, head, self.request, rules, evidence)
     }
 
     /// Opens the result or makes the write that a decision calls for.
@@ -273,26 +267,23 @@ impl<'a> Admission<'a> {
         });
     }
 
-    fn caller(&self) -> &[u8] {
-        self.caller.as_ref().map_or(&[], |caller| caller)
-    }
-
     /// The claim of a key that has no record.
     pub(crate) fn first_claim(&self) -> Write {
         self.new_claim(self.doubted + 1)
     }
 
     fn new_claim(&self, attempt: u32) -> Write {
-        let Request { key, route, fingerprint, .. } = *self.request;
+        let Request { key, operation, fingerprint, binding, .. } = *self.request;
         self.claim_of(Head {
             attempt,
             created_at: self.operation.engine.0.clock.now().0.max(0).unsigned_abs(),
             claimed_after: 0,
             fingerprint: fingerprint.as_bytes(),
-            caller: self.caller(),
-            operation: self.operation.name(),
+            caller: &[],
+            operation: operation.unwrap_or(self.operation.name()),
             key,
-            route: &route[..route.floor_char_boundary(Request::LONGEST_ROUTE)],
+            route: self.request.stored_route(),
+            binding,
             journal: &[],
         })
     }

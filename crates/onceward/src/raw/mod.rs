@@ -5,17 +5,22 @@
 
 mod admission;
 mod claim;
+mod compare;
 mod detached;
 mod ending;
+mod key_space;
 mod lease;
+mod note;
 mod recovery;
 mod run;
 mod transactional;
 
 pub(crate) use self::admission::{Admission, Judged, broken_contract, outcome_of};
+pub use self::compare::{Compare, First};
 pub use self::detached::Detached;
 pub(crate) use self::ending::Resolved;
 pub use self::ending::{Ended, Ending};
+pub use self::key_space::KeySpace;
 pub use self::lease::{Lease, Leased};
 pub(crate) use self::recovery::{Findings, ask};
 pub use self::recovery::{Recover, Recovery, Unsettled};
@@ -25,18 +30,6 @@ pub use self::transactional::{InTransaction, OnDatabase, TransactionClaim, begin
 use crate::Fingerprint;
 pub use crate::record::Stored;
 
-/// A comparison of fingerprints, in place of equality.
-pub trait Compare: Sync {
-    /// Whether a request with the fingerprint `retry` repeats the one that stored `first`.
-    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool;
-}
-
-impl<F: Fn(&Fingerprint, &Fingerprint) -> bool + Sync> Compare for F {
-    fn is_retry_of(&self, first: &Fingerprint, retry: &Fingerprint) -> bool {
-        self(first, retry)
-    }
-}
-
 /// All that the engine needs to know of a call.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -44,12 +37,14 @@ pub struct Request<'a> {
     pub key: &'a str,
     /// The caller whose key space it is, if callers have their own. It may not be empty.
     pub scope: Option<&'a [u8]>,
-    /// What the record is bound to, if not empty. Only a salted digest is stored.
-    pub credentials: &'a [u8],
+    /// The name of the operation whose key space it is, if that is not the one that runs.
+    pub operation: Option<&'a str>,
+    /// Stored as it is, for `compare` to judge retries by.
+    pub binding: &'a [u8],
     /// What it is compared by.
     pub fingerprint: &'a Fingerprint,
-    /// Replaces the comparison of fingerprints.
-    pub compare: Option<&'a dyn Compare>,
+    /// Judges whether it repeats the request of a record.
+    pub compare: &'a dyn Compare,
     /// Shown to operators.
     pub route: &'a str,
     /// Asked about an unknown outcome.
@@ -62,7 +57,22 @@ impl<'a> Request<'a> {
 
     /// A request with nothing but these.
     pub fn new(key: &'a str, fingerprint: &'a Fingerprint) -> Self {
-        Self { key, scope: None, credentials: &[], fingerprint, compare: None, route: "", recover: None }
+        let compare = &<Fingerprint as PartialEq>::eq;
+        Self {
+            key,
+            scope: None,
+            operation: None,
+            binding: &[],
+            fingerprint,
+            compare,
+            route: "",
+            recover: None,
+        }
+    }
+
+    /// As much of the route as is stored.
+    pub(crate) fn stored_route(&self) -> &'a str {
+        &self.route[..self.route.floor_char_boundary(Self::LONGEST_ROUTE)]
     }
 }
 

@@ -29,8 +29,11 @@ pub trait Mode {
         self,
         operation: &Operation,
         request: &Request<'_>,
-    ) -> impl Future<Output = Result<Start<(Self::Claim, UnitOf<Self>)>, Error>> + Send;
+    ) -> impl Future<Output = Result<Begun<Self>, Error>> + Send;
 }
+
+/// A claim with what it lends, or else the answer.
+type Begun<M> = Start<(<M as Mode>::Claim, UnitOf<M>)>;
 
 /// What a mode lends to the work.
 pub type UnitOf<M> = <<M as Mode>::Claim as Claim>::Unit;

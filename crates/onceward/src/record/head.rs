@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 use super::{Run, Unreadable};
 use crate::Timestamp;
 
-/// Format 1 has the same fields, and fewer kinds of entry in its journal.
+/// Format 1 has no binding, and fewer kinds of entry in its journal.
 const FORMAT: u8 = 2;
-/// The most bytes that the format, the three numbers and the five lengths take.
-const LONGEST_NUMBERS: usize = 1 + 8 * 10;
+/// The most bytes that the format, the three numbers and the six lengths take.
+const LONGEST_NUMBERS: usize = 1 + 9 * 10;
 
 /// Stored as the format byte, these fields in postcard's encoding, and the journal of steps.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head<'a> {
     pub(crate) attempt: u32,
     /// When attempt 1 was claimed, in milliseconds. It also tells this record from an earlier one of the same key.
@@ -21,12 +21,15 @@ pub(crate) struct Head<'a> {
     pub(crate) claimed_after: u64,
     #[serde(with = "serde_bytes")]
     pub(crate) fingerprint: &'a [u8],
-    /// Empty where there were no credentials.
+    /// The digest of the credentials of a request that was first claimed in format 1, and otherwise empty.
     #[serde(with = "serde_bytes")]
     pub(crate) caller: &'a [u8],
     pub(crate) operation: &'a str,
     pub(crate) key: &'a str,
     pub(crate) route: &'a str,
+    /// What its entry point compares beside the fingerprint, such as digests of headers.
+    #[serde(skip)]
+    pub(crate) binding: &'a [u8],
     #[serde(skip)]
     pub(crate) journal: &'a [u8],
 }
@@ -34,9 +37,13 @@ pub(crate) struct Head<'a> {
 impl<'a> Head<'a> {
     pub(crate) fn decode(stored: &'a [u8]) -> Result<Self, Unreadable> {
         match stored {
-            [1 | FORMAT, fields @ ..] => {
+            [1, fields @ ..] => {
                 let (head, journal) = postcard::take_from_bytes::<Self>(fields)?;
                 Ok(Self { journal, ..head })
+            }
+            [FORMAT, fields @ ..] => {
+                let ((head, binding), journal) = postcard::take_from_bytes::<(Self, &[u8])>(fields)?;
+                Ok(Self { binding, journal, ..head })
             }
             [] => Err(Unreadable("it is damaged".into())),
             [other, ..] => {
@@ -56,11 +63,12 @@ impl<'a> Head<'a> {
 
     pub(crate) fn encode(&self) -> Bytes {
         let texts = self.operation.len() + self.key.len() + self.route.len();
-        let room = LONGEST_NUMBERS + self.fingerprint.len() + self.caller.len() + texts + self.journal.len();
+        let digests = self.fingerprint.len() + self.caller.len() + self.binding.len();
+        let room = LONGEST_NUMBERS + digests + texts + self.journal.len();
         let mut out = Vec::with_capacity(room);
         out.resize(room - self.journal.len(), 0);
-        let length =
-            postcard::to_slice(&(FORMAT, self), &mut out).expect("there is room for each field").len();
+        let fields = (FORMAT, self, serde_bytes::Bytes::new(self.binding));
+        let length = postcard::to_slice(&fields, &mut out).expect("there is room for each field").len();
         out.truncate(length);
         out.extend_from_slice(self.journal);
         out.into()

@@ -24,6 +24,11 @@ impl Namespace {
         RecordId(id)
     }
 
+    /// The id of a shared note. It lacks the prefix, so that no listing shows it.
+    pub(crate) fn note_id(&self, name: &str) -> RecordId {
+        RecordId(digest(b'm', &[self.name.as_bytes(), name.as_bytes()]))
+    }
+
     /// How the ids of all its records start.
     pub(crate) fn prefix(&self) -> &[u8] {
         &self.digest[..NAMESPACE_END]

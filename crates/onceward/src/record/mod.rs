@@ -5,6 +5,7 @@ mod encryption;
 mod head;
 mod identity;
 mod journal;
+mod marker;
 mod result;
 
 #[cfg(feature = "encryption")]
@@ -12,6 +13,7 @@ pub use self::encryption::{Keyring, KeyringError};
 pub(crate) use self::head::Head;
 pub(crate) use self::identity::{Namespace, caller_digest, downstream_key};
 pub(crate) use self::journal::{Cause, Entry, Journal, OPERATION, OpenRuns, Run, StepState};
+pub(crate) use self::marker::{is_marker, marker};
 pub use self::result::Stored;
 pub(crate) use self::result::{REOPENED, Sealer};
 

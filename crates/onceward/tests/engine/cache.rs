@@ -106,7 +106,8 @@ async fn a_copy_goes_through_the_same_checks() {
     let other = pay.call("k").arguments("other").run(async |_| Ok::<u32, ()>(2)).await;
     assert_is!(other, Err(Error::NotRun(Refusal::RequestMismatch)));
     let none = onceward::Fingerprint::none();
-    let stranger = onceward::raw::Request { credentials: b"bob", ..onceward::raw::Request::new("k", &none) };
+    let stranger =
+        onceward::raw::Request { compare: &Caller(b"bob"), ..onceward::raw::Request::new("k", &none) };
     assert_is!(pay.begin(&stranger).await.err(), Some(Error::NotRun(Refusal::CallerMismatch)));
 }
 

@@ -1,13 +1,24 @@
 //! The storage format. The expected values were computed apart from this crate, from the formats' descriptions.
 //! Changing one of them makes stored records unreadable.
 
-use onceward::raw::{Claim, Ended, Ending, Request, Start, Stored};
-use onceward::{Attempt, Fingerprint, Policy};
+use onceward::raw::{Claim, Compare, Ended, Ending, First, Request, Start, Stored};
+use onceward::{Attempt, Error, Fingerprint, Policy, Refusal};
 
 use crate::support::*;
 
-const HEAD: &str = "020180e896d68d37000300667010a993e5021c30f42fc3edaadf0bd1113603706179076f726465722d37\
-                    09504f5354202f706179";
+const HEAD_1: &str = "010180e896d68d37000300667010a993e5021c30f42fc3edaadf0bd1113603706179076f726465722d37\
+                      09504f5354202f706179";
+const JOURNAL_1: &str = "0006636861726765010100010663686172676502013700046d61696c01010002046d61696c";
+const HEAD: &str = "020180e896d68d3700030066700003706179076f726465722d3709504f5354202f706179026869";
+
+struct Bound;
+
+impl Compare for Bound {
+    fn check(&self, first: First<'_>, retry: &Fingerprint) -> Result<(), Error> {
+        let is_bound = first.binding() == b"hi" || first.had_credentials(b"Bearer x");
+        if is_bound && first.fingerprint() == *retry { Ok(()) } else { Err(Refusal::CallerMismatch.into()) }
+    }
+}
 
 fn shop() -> Rig {
     Rig::with(|engine| engine.namespace("shop"))
@@ -16,7 +27,8 @@ fn shop() -> Rig {
 async fn begin(rig: &Rig) -> Start<onceward::raw::Lease> {
     let fingerprint = Fingerprint::custom("fp");
     let request = Request::new("order-7", &fingerprint);
-    let request = Request { scope: Some(b"alice"), credentials: b"Bearer x", route: "POST /pay", ..request };
+    let request =
+        Request { scope: Some(b"alice"), binding: b"hi", compare: &Bound, route: "POST /pay", ..request };
     rig.pay_with(Policy::new()).begin(&request).await.unwrap()
 }
 
@@ -51,6 +63,23 @@ async fn journals_and_downstream_keys_are_pinned() {
     let [_, head, result] = write(&shop(), Ending::Release, steps).await;
     let journal = "0006636861726765010100010663686172676502013700046d61696c01010003046d61696c01030001";
     assert_eq!((head, &*result), (format!("{HEAD}{journal}"), "04"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_head_in_format_1_resumes_and_stays_bound_to_its_credentials() {
+    let rig = shop();
+    write(&rig, Ending::Keep(json("0")), async |_| ()).await;
+    let stored = hex::decode([HEAD_1, JOURNAL_1].concat()).unwrap().into();
+    rig.tamper("order-7", |head, result| (*head, *result) = (stored, Some(vec![4].into()))).await;
+    let steps = async |attempt: &Attempt| {
+        let steps = [
+            attempt.step("charge", async |_| Ok::<_, ()>(8)).await,
+            attempt.step("mail", async |_| Ok(9)).await,
+        ];
+        assert_eq!((attempt.number(), steps.map(Result::unwrap)), (2, [7, 9]));
+    };
+    write(&rig, Ending::Keep(json("1")), steps).await;
+    assert!(matches!(begin(&rig).await, Start::Replay(stored) if stored == json("1")));
 }
 
 #[tokio::test(start_paused = true)]

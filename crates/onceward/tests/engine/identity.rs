@@ -58,18 +58,29 @@ async fn a_bad_key_scope_or_fingerprint_is_refused_before_the_store() {
 #[tokio::test(start_paused = true)]
 async fn a_duplicate_is_judged_by_caller_then_fingerprint_then_state() {
     let (same, other) = (Fingerprint::of_bytes("same"), Fingerprint::of_bytes("other"));
-    let request = |credentials, fingerprint| Request { credentials, ..Request::new("k", fingerprint) };
+    let request = |caller: &'static Caller, fingerprint| Request {
+        binding: caller.0,
+        compare: caller,
+        ..Request::new("k", fingerprint)
+    };
     for ending in [None, Some(Ending::Unknown(None)), Some(Ending::Keep(json("1")))] {
         let pay = Rig::new().pay_with(reruns());
-        let Ok(Start::Run(lease)) = pay.begin(&request(b"alice", &same)).await else { panic!("not claimed") };
+        let Ok(Start::Run(lease)) = pay.begin(&request(&Caller(b"alice"), &same)).await else {
+            panic!("not claimed")
+        };
         if let Some(ending) = ending {
             lease.end(ending).await;
         }
         let refusal = async |request| pay.begin(&request).await.err();
-        for stranger in [request(b"bob", &other), request(b"bob", &same), request(b"", &same)] {
+        for stranger in
+            [request(&Caller(b"bob"), &other), request(&Caller(b"bob"), &same), Request::new("k", &same)]
+        {
             assert_is!(refusal(stranger).await, Some(Error::NotRun(Refusal::CallerMismatch)));
         }
-        assert_is!(refusal(request(b"alice", &other)).await, Some(Error::NotRun(Refusal::RequestMismatch)));
+        assert_is!(
+            refusal(request(&Caller(b"alice"), &other)).await,
+            Some(Error::NotRun(Refusal::RequestMismatch))
+        );
     }
 }
 

@@ -25,7 +25,10 @@ fn the_built_in_defaults_are_the_documented_ones() {
         (MS * 10, 1.5, LEASE)
     );
     assert_eq!((settings.request_limit, settings.response_limit), (32 << 20, 8 << 20));
-    assert_eq!(settings.key_source, KeySource::Header("Idempotency-Key".into()));
+    assert_eq!(
+        settings.key_source,
+        KeySource::Header(vec!["Idempotency-Key".into(), "X-Idempotency-Key".into()])
+    );
     assert!(settings.enabled && settings.use_cache && settings.store_body && settings.fingerprint.enabled);
     assert_eq!(settings.fingerprint.body, BodyStrategy::Canonical);
 }
@@ -178,8 +181,9 @@ proptest! {
         prop_assert_eq!(settings.wait.max_attempts, highest!(attempts));
         prop_assert_eq!(settings.statuses.get(&Code::InProgress).copied(), highest!(in_progress));
         prop_assert_eq!(settings.statuses.get(&Code::RequestMismatch).copied(), highest!(mismatch));
-        let (is_header, name) = highest!(key).unwrap_or((true, "Idempotency-Key".into()));
-        prop_assert_eq!(settings.key_source, if is_header { KeySource::Header(name) } else { KeySource::Field(name) });
+        let built_in = (true, vec!["Idempotency-Key".into(), "X-Idempotency-Key".into()]);
+        let (is_header, names) = highest!(key).map_or(built_in, |(is_header, name)| (is_header, vec![name]));
+        prop_assert_eq!(settings.key_source, if is_header { KeySource::Header(names) } else { KeySource::Field(names) });
         let (includes, path) = highest!(paths).unwrap_or_default();
         for field in ["a", "b", "c"] {
             prop_assert_eq!(settings.fingerprint.selection.counts_field(field.as_bytes()), (field == path) == includes);

@@ -160,11 +160,12 @@ async fn a_cancelled_retry_of_a_failed_operation_does_not_make_it_unknown() {
 async fn a_step_whose_start_is_not_recorded_does_not_run() {
     let (rig, checkout) = (Rig::new(), Checkout::default());
     rig.faults.decide(|ops| if ops.iter().any(is_step) { Fault::LoseReply } else { Fault::Pass });
-    let refused = checkout.run(&rig.pay(), Stop::Never).await;
+    let pay = rig.pay().resumable();
+    let refused = checkout.run(&pay, Stop::Never).await;
     assert_is!(refused, Err(Error::MayHaveRun(Doubt::Interrupted(Refusal::Store(_)))));
     rig.faults.heal();
     sleep(SECOND * 2).await;
-    checkout.run(&rig.pay(), Stop::Never).await.unwrap();
+    checkout.run(&pay, Stop::Never).await.unwrap();
     assert_eq!(*checkout.effects.lock(), STEPS);
 }
 

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use onceward::admin::{KeyInfo, KeyState};
 use onceward::policy::{OnConflict, OnUnknown};
-use onceward::raw::Stored;
+use onceward::raw::{Compare, First, Stored};
 use onceward::store::{Action, Bytes, MemoryStore, Op, Record, RecordId, Reply, Store, Write};
-use onceward::{Engine, EngineBuilder, Error, Operation, Policy, SerdeFailure, Verdict};
+use onceward::{
+    Engine, EngineBuilder, Error, Fingerprint, Operation, Policy, Refusal, SerdeFailure, Verdict,
+};
 use onceward_testkit::{Faults, FaultyStore, TokioClock};
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
@@ -47,6 +49,19 @@ impl SerdeFailure for Bank {
 }
 
 pub(crate) type Answer = Result<u32, Error<Bank>>;
+
+/// Compares by binding, and then by fingerprint.
+pub(crate) struct Caller(pub(crate) &'static [u8]);
+
+impl Compare for Caller {
+    fn check(&self, first: First<'_>, retry: &Fingerprint) -> Result<(), Error> {
+        match (first.binding() == self.0, first.fingerprint() == *retry) {
+            (false, _) => Err(Refusal::CallerMismatch.into()),
+            (true, false) => Err(Refusal::RequestMismatch.into()),
+            (true, true) => Ok(()),
+        }
+    }
+}
 
 /// One process.
 pub(crate) struct Rig {

@@ -1,5 +1,6 @@
 //! `onceward check`: what the proxy would do with this config, and whether all that it needs is there.
 
+mod names;
 mod probes;
 mod routes;
 
@@ -65,8 +66,10 @@ impl Check {
         };
         let failures = findings.iter().filter(|finding| finding.status == Status::Failed);
         let failures = Vec::from_iter(failures.map(|finding| finding.name));
-        let text = routes::render(&routes) + &Table::default().render(findings.iter().map(Finding::row));
-        let json = json!({ "ok": failures.is_empty(), "checks": findings, "routes": routes });
+        let text = routes::render(&routes)
+            + &names::render()
+            + &Table::default().render(findings.iter().map(Finding::row));
+        let json = json!({ "ok": failures.is_empty(), "checks": findings, "routes": routes, "built_in": names::json() });
         Output::new(self.json).report(json, text)?;
         ensure!(failures.is_empty(), "these checks failed: {}", failures.join(", "));
         Ok(())
@@ -80,6 +83,18 @@ async fn examine(config: &Config) -> Vec<Finding> {
         probes::cache(config),
         probes::upstream(config)
     );
+    let mut further = Vec::new();
+    if let Ok(plan) = &plan {
+        if store.as_ref().is_ok_and(|(status, _)| *status == Status::Ok) {
+            further.push(Finding::new("key spaces", key_spaces(plan, config).await));
+        }
+        let keys = plan
+            .probe_issuers()
+            .await
+            .map(|counts| (!counts.is_empty()).then(|| counts.iter().sum::<usize>()));
+        let summary = |count| (Status::Ok, format!("signing keys: {count}"));
+        further.extend(keys.transpose().map(|keys| Finding::new("jwks", keys.map(summary))));
+    }
     let summary = |plan: Plan| {
         let admin = plan.admin.map_or("off".into(), |address| address.to_string());
         let encryption = if crate::setup::encrypts(config) { "on" } else { "off" };
@@ -89,11 +104,20 @@ async fn examine(config: &Config) -> Vec<Finding> {
             format!("listen {listen}, admin {admin}, namespace {namespace:?}, encryption {encryption}"),
         )
     };
-    vec![
+    let findings = [
         Finding::new("config", plan.map(summary)),
         Finding::new("store", store),
         Finding::new("durability", durability),
         Finding::new("cache", cache),
         Finding::new("upstream", upstream),
-    ]
+    ];
+    findings.into_iter().chain(further).collect()
+}
+
+async fn key_spaces(plan: &Plan, config: &Config) -> anyhow::Result<(Status, String)> {
+    let engine = crate::setup::open_engine(config).await?.sweeps(false).build()?;
+    Ok(match plan.layer(&engine, config)?.start(true).await?? {
+        0 => (Status::Ok, "the store knows of no others".into()),
+        _ => (Status::Ok, "keys that were made under other routes or scopes are still found".into()),
+    })
 }

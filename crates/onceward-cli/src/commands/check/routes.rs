@@ -37,7 +37,9 @@ impl Setting {
     fn new(Origin { setting, value, layer }: Origin) -> Self {
         let value = match (&*setting, &*value) {
             ("key.required", "null") => false.into(),
-            ("scope" | "recover_url", url) if url.contains('@') => "(a URL that may hold a password)".into(),
+            ("scope" | "previous_scope" | "recover_url", url) if url.contains('@') => {
+                "(a URL that may hold a password)".into()
+            }
             (_, json) => serde_json::from_str(json).unwrap_or_default(),
         };
         Self { name: setting, value, from: layer }

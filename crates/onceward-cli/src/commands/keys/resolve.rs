@@ -12,7 +12,7 @@ use onceward_http::IdempotencyLayer;
 use serde_json::json;
 
 use super::answer::Answer;
-use super::selection::{HTTP, request_line};
+use super::selection::request_line;
 use super::target::Target;
 use super::{require_readable, view};
 use crate::commands::output::shown;
@@ -89,7 +89,7 @@ impl Resolve {
 
 /// An answer of the wrong kind would make each retry fail as unreadable.
 fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> anyhow::Result<()> {
-    let problem = match (step, info.operation == HTTP, answer.is_response()) {
+    let problem = match (step, request_line(info).is_some(), answer.is_response()) {
         (None, true, false) => {
             "this is a request's record; give its response with --status and --body".into()
         }

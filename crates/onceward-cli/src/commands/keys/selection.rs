@@ -10,9 +10,6 @@ use onceward::{Clock, Engine, SystemClock, Timestamp};
 
 use crate::commands::Exit;
 
-/// The name under which the HTTP layer keeps all routes.
-pub(super) const HTTP: &str = "http";
-
 #[derive(Args)]
 pub(super) struct Selection {
     /// Only this path, or a pattern such as /payments/{id} or /{*rest}, or a consumer group
@@ -21,7 +18,7 @@ pub(super) struct Selection {
     /// Only requests with this method
     #[arg(long, value_parser = method)]
     method: Option<Method>,
-    /// Only this operation: a function's name, http or inbox
+    /// Only this operation: a function's or a route's, http or inbox
     #[arg(long, value_name = "NAME")]
     operation: Option<String>,
     /// Only keys claimed at or after this time: 2030-01-31T14:00Z, or 2h for two hours ago
@@ -75,7 +72,7 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
 
 /// The method and path, if it is a request's record.
 pub(super) fn request_line(info: &KeyInfo) -> Option<(&str, &str)> {
-    info.route.split_once(' ').filter(|_| info.operation == HTTP)
+    info.route.split_once(' ').filter(|_| info.operation != "inbox")
 }
 
 impl Selection {

@@ -87,7 +87,9 @@ impl Shop {
     }
 
     pub(crate) async fn start(set_up: impl FnOnce(LayerBuilder) -> LayerBuilder) -> Self {
-        let engine = Engine::new(MemoryStore::new());
+        let wishes =
+            Policy::new().ignore_headers(["answer", "hold", "outcome", "fail", "replies", "end", "release"]);
+        let engine = Engine::builder(MemoryStore::new()).defaults(wishes).build().unwrap();
         let layer = set_up(IdempotencyLayer::builder(&engine)).build().unwrap();
         let state = Arc::new(State { runs: AtomicUsize::new(0), gate: Semaphore::new(0) });
         let (shared, answering) = (state.clone(), layer.clone());

@@ -175,7 +175,39 @@ async fn a_recipe_replaces_fingerprint_comparison_and_answer(framework: Framewor
     assert_eq!((refusal.status.as_u16(), &refusal.body[..], server.runs()), (418, &b"not that"[..], 1));
 }
 
+async fn include_and_exclude_reach_the_query(framework: Framework) {
+    for policy in [Policy::new().fingerprint_exclude(["sig"]), Policy::new().fingerprint_include(["sum"])] {
+        let server = Server::with(framework, policy).await;
+        let call = |target| post("k").to(target).with("x-original-uri", format!("/api{target}"));
+        let calls = ["/pay?sum=1&sig=a", "/pay?sig=b&sum=1", "/pay?sum=2&sig=a"].map(call);
+        assert_eq!(server.fates(calls).await, ["ran", "replayed", "request_mismatch"]);
+    }
+}
+
+async fn an_identical_retry_replays_across_any_change_of_settings(framework: Framework) {
+    let policies = [
+        Policy::new(),
+        Policy::new().fingerprint_enabled(false),
+        Policy::new().fingerprint_body(onceward::policy::BodyStrategy::Raw),
+        Policy::new().fingerprint_exclude(["a"]),
+        Policy::new().fingerprint_include(["a"]),
+        Policy::new().fingerprint_headers(["X-Org", "Accept", "Origin"]),
+    ];
+    let first = Server::with(framework, Policy::new().scope_header("X-Name")).await;
+    let servers = policies.map(|policy| first.beside_with(policy.scope_header("X-Name")));
+    for (index, server) in servers.iter().enumerate() {
+        let call = post(&index.to_string()).to("/pay?a=1").json(r#"{"b": 2, "a": 1}"#);
+        let call = call.with_all(&[("x-name", "u"), ("x-org", "o"), ("accept", "*/*")]);
+        assert_eq!(server.send(call.clone()).await.fate(), "ran");
+        for other in &servers {
+            assert_eq!(other.send(call.clone()).await.fate(), "replayed");
+        }
+    }
+}
+
 on_both!(
+    include_and_exclude_reach_the_query,
+    an_identical_retry_replays_across_any_change_of_settings,
     method_path_and_query_count_but_not_the_host,
     fields_are_compared_decoded_and_stably_sorted,
     json_is_compared_by_its_meaning,

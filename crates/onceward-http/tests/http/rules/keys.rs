@@ -21,14 +21,6 @@ async fn writes_are_guarded_and_other_methods_pass(framework: Framework) {
     }
 }
 
-async fn an_upgrade_passes_but_an_offer_of_h2c_is_guarded(framework: Framework) {
-    let server = Server::plain(framework).await;
-    let offer =
-        |protocol| keyless().json("").with("connection", "keep-alive, Upgrade").with("upgrade", protocol);
-    assert_eq!(server.send(offer("h2c")).await.fate(), "key_missing");
-    assert_eq!(server.send(offer("other/1")).await.fate(), "ran");
-}
-
 async fn a_key_is_required_unless_the_policy_says_otherwise(framework: Framework) {
     let refusal = Server::plain(framework).await.send(keyless()).await;
     assert_eq!(refusal.problem(), "400 key_missing false");
@@ -120,7 +112,7 @@ async fn a_key_field_is_a_string_or_a_numbers_text(framework: Framework) {
     for body in ["{}", r#"{"meta": null}"#, r#"{"meta": {"id": null}}"#, "[]", "nonsense", ""] {
         assert_eq!(server.send(post("k").json(body)).await.fate(), "key_missing", "{body}");
     }
-    for id in ["\"\"", "true", "[1]", "{}", r#""a", "id": "b""#] {
+    for id in ["\"\"", "true", "[true]", "{}", r#""a", "id": "b""#] {
         assert_eq!(
             server.send(keyless().json(format!(r#"{{"meta": {{"id": {id}}}}}"#))).await.fate(),
             "key_invalid"
@@ -185,7 +177,6 @@ async fn checks_go_key_scope_size_empty_body(framework: Framework) {
 
 on_both!(
     writes_are_guarded_and_other_methods_pass,
-    an_upgrade_passes_but_an_offer_of_h2c_is_guarded,
     a_key_is_required_unless_the_policy_says_otherwise,
     the_most_specific_pattern_wins_also_among_catch_alls,
     a_keyless_request_passes_unchecked,

@@ -36,6 +36,11 @@ impl Call {
         self
     }
 
+    pub(crate) fn at_host(mut self, host: &str) -> Self {
+        self.0.headers_mut().insert("host", host.parse().unwrap());
+        self
+    }
+
     pub(crate) fn with_all(self, headers: &[(&'static str, &str)]) -> Self {
         headers.iter().fold(self, |call, (name, value)| call.with(name, value))
     }

@@ -41,6 +41,8 @@ pub(crate) struct Server {
     pub address: SocketAddr,
     pub engine: Engine,
     pub faults: Faults,
+    pub store: Arc<MemoryStore>,
+    framework: Framework,
     pub app: Arc<App>,
     actix: Option<ServerHandle>,
 }
@@ -59,13 +61,40 @@ impl Server {
         framework: Framework,
         set_up: impl FnOnce(LayerBuilder) -> LayerBuilder,
     ) -> Self {
-        let store = FaultyStore::new(MemoryStore::new());
-        let (faults, engine, app) = (store.faults(), Engine::new(store), Arc::new(App::new()));
+        Self::on(Arc::new(MemoryStore::new()), Arc::new(App::new()), framework, set_up)
+    }
+
+    /// Another instance of the application, on the same store.
+    pub(crate) fn beside(&self, set_up: impl FnOnce(LayerBuilder) -> LayerBuilder) -> Self {
+        Self::on(self.store.clone(), self.app.clone(), self.framework, set_up)
+    }
+
+    pub(crate) fn beside_with(&self, policy: Policy) -> Self {
+        self.beside(|layer| layer.policy(policy))
+    }
+
+    fn on(
+        store: Arc<MemoryStore>,
+        app: Arc<App>,
+        framework: Framework,
+        set_up: impl FnOnce(LayerBuilder) -> LayerBuilder,
+    ) -> Self {
+        let faulty = FaultyStore::new(store.clone());
+        let faults = faulty.faults();
+        let engine =
+            Engine::builder(faulty).defaults(Policy::new().ignore_headers(["do-*"])).build().unwrap();
         let layer = set_up(IdempotencyLayer::builder(&engine)).build().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
-        let mut server =
-            Self { address: listener.local_addr().unwrap(), engine, faults, app: app.clone(), actix: None };
+        let mut server = Self {
+            address: listener.local_addr().unwrap(),
+            engine,
+            faults,
+            store,
+            framework,
+            app: app.clone(),
+            actix: None,
+        };
         match framework {
             Framework::Axum => drop(tokio::spawn(serve_axum(listener, app, layer))),
             Framework::Hyper => drop(tokio::spawn(serve_hyper(listener, app, layer))),

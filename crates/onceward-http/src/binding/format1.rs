@@ -1,13 +1,9 @@
-//! Whose request it is: a scope, or else its credentials.
+//! The credentials that a record in format 1 is bound to. It holds only their digest, so this rule must never change.
 
-use bytes::Bytes;
-use http::request::Parts;
 use http::{HeaderMap, HeaderName, header};
 use smallvec::SmallVec;
 
-use super::Refused;
-use crate::guard::{KeyFrom, Route, ScopeFrom};
-use crate::{Caller, Code, Problem};
+use crate::guard::{KeyFrom, Route};
 
 const HEADER_WORDS: [&str; 11] = [
     "auth",
@@ -29,39 +25,13 @@ const NEVER: [&str; 2] = ["csrf", "xsrf"];
 /// `h` for a header or `c` for a cookie, its name and its value.
 type Credential<'a> = (u8, &'a [u8], &'a [u8]);
 
-/// The caller's scope, where one is configured, or the answer to a request that has none.
-pub(super) async fn scope(route: &Route, head: &Parts) -> Result<Option<Bytes>, Refused> {
-    let missing =
-        |cause: String| Refused::from(Problem::new(Code::ScopeMissing, format!("{cause}; nothing ran")));
-    let scope = match &route.scope {
-        None => return Ok(None),
-        Some(ScopeFrom::Hook(hook)) => hook(head).map(Bytes::from),
-        Some(ScopeFrom::Header(name)) => {
-            let mut lines = head.headers.get_all(name).iter().map(|line| line.as_bytes().trim_ascii());
-            match lines.next().filter(|first| !first.is_empty()) {
-                Some(first) if lines.all(|line| line == first) => Some(Bytes::copy_from_slice(first)),
-                _ => return Err(missing(format!("the header {name} must name the caller, once"))),
-            }
-        }
-        Some(ScopeFrom::AuthUrl(url, ask)) => match ask(url, head).await {
-            Caller::Named(name) => Some(name),
-            Caller::Refused(response) => return Err(Refused::Response(Box::new(response))),
-            Caller::Unknown(problem) => return Err(problem.into()),
-        },
-    };
-    match scope.filter(|scope| !scope.trim_ascii().is_empty()) {
-        Some(scope) => Ok(Some(scope)),
-        None => Err(missing("the request does not say who its caller is, so authenticate it".into())),
-    }
-}
-
-/// The request's credentials in one spelling, whatever their order. Its digest is stored, so this is a storage format.
-pub(super) fn credentials(route: &Route, headers: &HeaderMap) -> Vec<u8> {
+/// The request's credentials in one spelling, whatever their order.
+pub(crate) fn credentials(route: &Route, headers: &HeaderMap) -> Vec<u8> {
     let named = route.settings().credentials.as_ref();
     let is_among =
         |names: &[String], name: &[u8]| names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()));
     // The key's own header may be called `Client-Token`, and its two spellings are one key.
-    let is_key = |name| matches!(&route.key, KeyFrom::Header(key) if key == name);
+    let is_key = |name| matches!(&route.key, KeyFrom::Header(keys) if keys.first() == Some(name));
 
     let mut found: SmallVec<[Credential<'_>; 4]> = SmallVec::new();
     for (name, value) in headers {

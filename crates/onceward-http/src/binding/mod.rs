@@ -1,0 +1,142 @@
+//! What binds a record to its request beside the fingerprint: a salted digest of each header and cookie.
+//!
+//! All that is not ignored is stored, also where a scope makes it unnecessary. Which of it counts is decided when a
+//! retry comes, so a retry may span a change of settings. The encoding is a storage format.
+
+mod difference;
+pub(crate) mod format1;
+mod names;
+mod rules;
+mod values;
+
+use std::borrow::Cow;
+
+use http::header;
+use http::request::Parts;
+use onceward::fingerprint::Hasher;
+use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
+use smallvec::SmallVec;
+
+pub(crate) use self::difference::Difference;
+pub use self::names::built_in_names;
+use self::rules::Role;
+pub(crate) use self::rules::Rules;
+
+/// Further and longer names share a digest, so that a record stays small.
+const MAX_NAMES: usize = 64;
+const MAX_NAME_LENGTH: usize = 80;
+
+/// A guess can only be tried by sending a request, so 80 bits are plenty.
+type Digest = [u8; 10];
+/// In place of a digest: the header was looked for, and was absent.
+const ABSENT: Digest = [0; 10];
+
+/// The digest of a request's method, target and content, which no setting changes.
+pub(crate) type Verbatim = [u8; 16];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+enum Name<'a> {
+    Host,
+    Authorization,
+    Header(&'a str),
+    Cookie(#[serde(borrow)] &'a Bytes),
+    /// All further names that are known to count.
+    MoreListed,
+    MoreUnlisted,
+}
+
+/// Stored in postcard's encoding.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Binding<'a> {
+    /// None where a recipe of the application's judges the request, since that may look at anything.
+    pub(crate) verbatim: Option<Verbatim>,
+    #[serde(borrow)]
+    digests: SmallVec<[(Name<'a>, Digest); 8]>,
+}
+
+impl<'a> Binding<'a> {
+    /// The key salts the digests, so that a store's reader can't tell which records share a value.
+    pub(crate) fn of(request: &'a Parts, rules: &'a Rules, key: &str, verbatim: Option<Verbatim>) -> Self {
+        let mut found: SmallVec<[(Role, Name<'a>, Digest); 8]> = SmallVec::new();
+        let mut add = |role, name: Name<'a>, values: &[Cow<'_, [u8]>]| {
+            if role != Role::Ignored && !values.is_empty() {
+                found.push((
+                    role,
+                    name,
+                    digest(key, [name.text()].into_iter().chain(values.iter().map(|value| &**value))),
+                ));
+            }
+        };
+        add(rules.of_header(b"host"), Name::Host, &values::of_host(request));
+        for name in request.headers.keys().filter(|name| *name != header::HOST && *name != header::COOKIE) {
+            match rules.of_header(name.as_ref()) {
+                Role::Ignored => {}
+                role => add(role, Name::of_header(name.as_str()), &values::of_header(request, name)),
+            }
+        }
+        let mut cookies = Vec::from_iter(values::cookies(&request.headers));
+        cookies.sort_by_key(|(name, _)| *name);
+        for namesakes in cookies.chunk_by(|one, other| one.0 == other.0) {
+            let (name, values) = (namesakes[0].0, namesakes.iter().map(|(_, value)| Cow::Borrowed(*value)));
+            add(rules.of_cookie(name), Name::Cookie(Bytes::new(name)), &values::Values::from_iter(values));
+        }
+        let absent = rules.unignored.iter().filter(|name| !request.headers.contains_key(*name));
+        found.extend(absent.map(|name| (Role::Request, Name::of_header(name), ABSENT)));
+        found.sort_unstable();
+
+        let (mut digests, mut more) = (SmallVec::new(), [Vec::new(), Vec::new()]);
+        for (role, name, digest) in found {
+            if digests.len() < MAX_NAMES && name.text().len() <= MAX_NAME_LENGTH {
+                digests.push((name, digest));
+            } else {
+                let kind = u8::from(matches!(name, Name::Cookie(_)));
+                more[usize::from(role == Role::Unlisted)].extend([kind].into_iter().chain(digest));
+            }
+        }
+        let shared =
+            [Name::MoreListed, Name::MoreUnlisted].into_iter().zip(more).filter(|(_, all)| !all.is_empty());
+        digests.extend(shared.map(|(name, all)| (name, digest(key, [&all[..]]))));
+        Self { verbatim, digests }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        postcard::to_extend(self, Vec::with_capacity(128)).expect("plain fields always fit a vector")
+    }
+
+    pub(crate) fn decode(stored: &'a [u8]) -> Option<Self> {
+        postcard::from_bytes(stored).ok().filter(|binding: &Self| binding.digests.len() <= MAX_NAMES + 2)
+    }
+
+    fn get(&self, wanted: Name<'_>) -> Option<Digest> {
+        self.digests.iter().find(|(name, _)| *name == wanted).map(|(_, digest)| *digest)
+    }
+}
+
+impl<'a> Name<'a> {
+    fn of_header(name: &'a str) -> Self {
+        match name {
+            "host" => Self::Host,
+            "authorization" => Self::Authorization,
+            other => Self::Header(other),
+        }
+    }
+
+    fn text(self) -> &'a [u8] {
+        match self {
+            Self::Host => b"host",
+            Self::Authorization => b"authorization",
+            Self::Header(name) => name.as_bytes(),
+            Self::Cookie(name) => name,
+            Self::MoreListed | Self::MoreUnlisted => b"",
+        }
+    }
+}
+
+pub(crate) fn digest<'a, const N: usize>(key: &str, parts: impl IntoIterator<Item = &'a [u8]>) -> [u8; N] {
+    let mut hasher = Hasher::new();
+    hasher.part(b'k', key.as_bytes());
+    parts.into_iter().for_each(|part| hasher.part(b'v', part));
+    let whole = hasher.digest();
+    std::array::from_fn(|index| whole[index])
+}

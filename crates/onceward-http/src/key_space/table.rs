@@ -1,0 +1,92 @@
+//! Which key space each path of a layer has. Its JSON is a storage format.
+
+use onceward::policy::ScopeSource;
+use serde::{Deserialize, Serialize};
+
+use crate::guard::{DEFAULT_OPERATION, Route, ScopeFrom};
+use crate::patterns::Patterns;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Space {
+    pub(crate) operation: String,
+    pub(crate) scope: Option<ScopeKind>,
+}
+
+/// As much of a scope's source as changes the names that it gives.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ScopeKind {
+    Header(String),
+    Closure,
+    AuthUrl,
+    Jwt(Vec<String>),
+}
+
+impl Space {
+    /// The key space of a route with no settings.
+    pub(super) fn plain() -> Self {
+        Self { operation: DEFAULT_OPERATION.into(), scope: None }
+    }
+
+    pub(crate) fn of(route: &Route) -> Self {
+        let scope = route.scope.as_ref().map(|source| match source {
+            ScopeFrom::Header(name) => ScopeKind::Header(name.as_str().into()),
+            ScopeFrom::Hook(_) => ScopeKind::Closure,
+            ScopeFrom::Client(ScopeSource::Jwt(jwt), _) => ScopeKind::Jwt(jwt.claim.clone()),
+            ScopeFrom::Client(..) => ScopeKind::AuthUrl,
+        });
+        Self { operation: route.operation.name().into(), scope }
+    }
+}
+
+/// A disabled route has no key space.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Table {
+    default: Option<Space>,
+    routes: Vec<(String, Option<Space>)>,
+}
+
+impl Table {
+    pub(crate) fn new<'a>(default: &Route, routes: impl Iterator<Item = (&'a str, &'a Route)>) -> Self {
+        let space = |route: &Route| route.settings().enabled.then(|| Space::of(route));
+        let default = space(default);
+        let mut routes = Vec::from_iter(routes.map(|(pattern, route)| (pattern.to_owned(), space(route))));
+        // Most changes to the routes then leave the table as it is.
+        if routes.iter().all(|(_, space)| space.is_none() || *space == default) {
+            routes.clear();
+        }
+        Self { default, routes }
+    }
+
+    pub(super) fn plain() -> Self {
+        Self { default: Some(Space::plain()), routes: Vec::new() }
+    }
+
+    /// A path for each of its patterns, and one that is unlikely to match any. A pattern matches its own text.
+    pub(crate) fn sample_paths(&self) -> impl Iterator<Item = &str> {
+        self.routes.iter().map(|(pattern, _)| pattern.as_str()).chain(["/(any other path)"])
+    }
+}
+
+/// The table of other instances, or of an earlier deployment.
+pub(crate) struct OtherTable {
+    pub(crate) table: Table,
+    patterns: Patterns,
+    /// Whether it was entered first. Its instances may then know nothing of this layer's key spaces.
+    pub(crate) is_earlier: bool,
+}
+
+impl OtherTable {
+    pub(super) fn new(table: Table, is_earlier: bool) -> Self {
+        let mut patterns = Patterns::default();
+        for (index, (pattern, space)) in table.routes.iter().enumerate() {
+            // The layer that entered it has accepted each pattern.
+            let _ = patterns.insert(pattern, index, space.is_some());
+        }
+        Self { table, patterns, is_earlier }
+    }
+
+    pub(crate) fn space_of(&self, path: &str) -> Option<&Space> {
+        self.patterns.route_of(path).map_or(&self.table.default, |index| &self.table.routes[index].1).as_ref()
+    }
+}
