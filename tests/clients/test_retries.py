@@ -155,7 +155,7 @@ def test_tokens_from_pyjwt_are_held_to_their_keys_algorithm(api, start_proxy):
 
     def send(key, algorithm, kid):
         claims = {"iss": "i", "aud": "a", "sub": "ann", "exp": time.time() + 600}
-        token = jwt.encode(claims, key, algorithm, {"kid": kid})
+        token = jwt.encode(claims, jwt.Key.load(key, algorithm), headers={"kid": kid})
         headers = {"Idempotency-Key": "k", "Authorization": f"Bearer {token}"}
         return urllib3.request(
             "POST", f"http://{proxy}/pay", json={}, headers=headers, timeout=120
