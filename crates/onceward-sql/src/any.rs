@@ -87,6 +87,18 @@ impl Store for SqlStore {
         self.store().durability()
     }
 
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        self.store().check_fitness()
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.store().is_volatile()
+    }
+
+    fn generation(&self) -> u64 {
+        self.store().generation()
+    }
+
     fn location(&self) -> String {
         self.store().location()
     }

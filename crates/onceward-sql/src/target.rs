@@ -11,7 +11,7 @@ use crate::Table;
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SERVER_OPTIONS: &str =
-    "table schema sslmode ssl-mode ssl-ca sslcert ssl-cert sslkey ssl-key statement-cache-capacity";
+    "table schema volatile sslmode ssl-mode ssl-ca sslcert ssl-cert sslkey ssl-key statement-cache-capacity";
 const POSTGRES_OPTIONS: &str =
     "sslrootcert ssl-root-cert host hostaddr port dbname user password application_name options";
 const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket timezone time-zone";
@@ -20,7 +20,9 @@ const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket t
 pub(crate) struct Target {
     pub(crate) kind: Kind,
     pub(crate) table: Table,
-    /// The URL without `table` and `schema`, and with its scheme in lower case.
+    /// Whether the operator has accepted that records may be lost.
+    pub(crate) volatile: bool,
+    /// The URL without `table`, `schema` and `volatile`, and with its scheme in lower case.
     url: String,
 }
 
@@ -76,7 +78,7 @@ impl Target {
         if kind != Kind::Sqlite {
             check_authority(place, query)?;
         }
-        let (mut table, mut schema) = (Table::default(), None);
+        let (mut table, mut schema, mut volatile) = (Table::default(), None, false);
         let mut others = form_urlencoded::Serializer::new(String::new());
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             kind.check_option(&name).map_err(|known| {
@@ -89,6 +91,10 @@ impl Target {
             match &*name {
                 "table" => table = Table::new(&value)?,
                 "schema" => schema = Some(value),
+                "volatile" => {
+                    volatile =
+                        value.parse().map_err(|_| StoreError::setup("`volatile` must be true or false"))?;
+                }
                 _ => _ = others.append_pair(&name, &value),
             }
         }
@@ -97,7 +103,7 @@ impl Target {
         }
         let others = others.finish();
         let mark = if others.is_empty() { "" } else { "?" };
-        Ok(Self { kind, table, url: format!("{}:{place}{mark}{others}", kind.name()) })
+        Ok(Self { kind, table, volatile, url: format!("{}:{place}{mark}{others}", kind.name()) })
     }
 
     /// The driver's options and the table, from a URL that must be of this kind.
