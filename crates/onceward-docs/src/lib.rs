@@ -23,6 +23,7 @@ pages! {
     performance: "docs/performance.md",
     proxy: "docs/proxy.md",
     settings: "docs/settings.md",
+    stores_postgres: "docs/stores-postgres.md",
     stores_redis: "docs/stores-redis.md",
     stores_sql: "docs/stores-sql.md",
     stores: "docs/stores.md",

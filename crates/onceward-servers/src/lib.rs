@@ -9,8 +9,10 @@
 
 mod mysql;
 mod nats;
+mod pgbouncer;
 mod port;
 mod postgres;
+mod postgres_pair;
 mod process;
 mod program;
 mod redis;
@@ -23,8 +25,10 @@ use std::time::{Duration, Instant};
 
 pub use self::mysql::Mysql;
 pub use self::nats::Nats;
+pub use self::pgbouncer::PgBouncer;
 pub use self::port::free_port;
 pub use self::postgres::Postgres;
+pub use self::postgres_pair::PostgresPair;
 pub use self::process::{Process, Signal};
 pub use self::redis::Redis;
 pub use self::redis_groups::{RedisCluster, RedisSentinel};

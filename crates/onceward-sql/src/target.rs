@@ -12,8 +12,9 @@ pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
 const SERVER_OPTIONS: &str =
     "table schema volatile sslmode ssl-mode ssl-ca sslcert ssl-cert sslkey ssl-key statement-cache-capacity";
-const POSTGRES_OPTIONS: &str =
-    "sslrootcert ssl-root-cert host hostaddr port dbname user password application_name options";
+const POSTGRES_OPTIONS: &str = "sslrootcert ssl-root-cert host hostaddr port dbname user password application_name \
+    options connect_timeout channel_binding target_session_attrs keepalives keepalives_idle keepalives_interval \
+    keepalives_count tcp_user_timeout sslnegotiation gssencmode ssl pgbouncer supa";
 const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket timezone time-zone";
 
 /// A store URL, split into our part and the driver's. It is not `Debug`, since it may hold a password.
@@ -23,7 +24,7 @@ pub(crate) struct Target {
     /// Whether the operator has accepted that records may be lost.
     pub(crate) volatile: bool,
     /// The URL without `table`, `schema` and `volatile`, and with its scheme in lower case.
-    url: String,
+    pub(crate) url: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,9 +1,10 @@
 //! Makes and upgrades the schema on PostgreSQL.
 
 use onceward::store::{StoreError, StoreErrorKind};
-use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
+use tokio_postgres::types::FromSqlOwned;
 
-use super::failure;
+use super::error::{failure, stray_reply};
+use super::session::Session;
 use crate::Table;
 use crate::held::may_not_migrate;
 use crate::table::Schema;
@@ -12,37 +13,40 @@ use crate::table::Schema;
 const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1869505381, 2002874980)";
 
 pub(crate) fn schema(table: &Table) -> Schema {
-    let migrations = [include_str!("v1.sql")].map(|step| {
+    let migrations = [include_str!("v1.sql"), include_str!("v2.sql")].map(|step| {
         step.replace("{table}", &table.quoted('"', ""))
             .replace("{apply}", &table.quoted('"', "_apply"))
             .replace("{write}", &table.quoted('"', "_write"))
+            .replace("{batch}", &table.quoted('"', "_batch"))
             .replace("{name}", &table.name)
     });
     Schema { versions: table.quoted('"', "_schema"), migrations: migrations.into() }
 }
 
-pub(super) async fn migrate(connection: &mut PgConnection, table: &Table) -> Result<(), StoreError> {
+/// After an error the connection may be in a transaction, and must be closed.
+pub(super) async fn migrate(session: &Session, table: &Table) -> Result<(), StoreError> {
     let schema = schema(table);
-    if schema.upgrade(version(connection, &schema).await?)?.is_none() {
+    if schema.upgrade(version(session, &schema).await?)?.is_none() {
         return Ok(());
     }
     // Concurrent `CREATE TABLE IF NOT EXISTS` statements can fail, and a snapshot from before the lock would be stale.
-    let mut transaction =
-        connection.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED").await.map_err(failure)?;
-    transaction.execute(MIGRATION_LOCK).await.map_err(failure)?;
-    if let Some(script) = schema.upgrade(version(&mut transaction, &schema).await?)? {
-        transaction.execute(AssertSqlSafe(script)).await.map_err(|error| match failure(error) {
-            error if error.kind() == StoreErrorKind::Setup => may_not_migrate(error),
-            error => error,
+    session.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {MIGRATION_LOCK}")).await?;
+    if let Some(script) = schema.upgrade(version(session, &schema).await?)? {
+        session.run(&script).await.map_err(|error| match error.kind() {
+            StoreErrorKind::Setup => may_not_migrate(error),
+            _ => error,
         })?;
     }
-    transaction.commit().await.map_err(failure)
+    session.run("COMMIT").await.map(drop)
 }
 
-async fn version(connection: &mut PgConnection, schema: &Schema) -> Result<i64, StoreError> {
-    let exists = sqlx::query_scalar("SELECT to_regclass($1) IS NOT NULL").bind(&schema.versions);
-    if !exists.fetch_one(&mut *connection).await.map_err(failure)? {
+async fn version(session: &Session, schema: &Schema) -> Result<i64, StoreError> {
+    if !value::<bool>(session, &format!("SELECT to_regclass('{}') IS NOT NULL", schema.versions)).await? {
         return Ok(0);
     }
-    sqlx::query_scalar(AssertSqlSafe(schema.version_query())).fetch_one(connection).await.map_err(failure)
+    value(session, &schema.version_query()).await
+}
+
+async fn value<T: FromSqlOwned>(session: &Session, query: &str) -> Result<T, StoreError> {
+    session.query(query, &[]).await?.first().ok_or_else(stray_reply)?.try_get(0).map_err(failure)
 }

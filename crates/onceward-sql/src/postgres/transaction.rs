@@ -6,23 +6,26 @@ use sqlx::postgres::{PgConnectOptions, PgTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres};
 use sqlx_core::transaction::{TransactionManager, commit_ansi_transaction_sql};
 
-use super::call::{self, Mode, ROUNDS, SHORT_WAIT};
-use super::lone::bind_record;
-use super::{NOW, PostgresStore, failure, location};
+use super::call::{Mode, ROUNDS, Round, SHORT_WAIT};
+use super::error::{sqlx_failure as failure, stray_reply};
+use super::housekeeping::NOW;
+use super::{PostgresStore, location};
 use crate::Table;
 use crate::batch::Batch;
-use crate::row::COLUMNS;
+use crate::row::{COLUMNS, millis};
 use crate::transaction::{Dialect, Hold, Isolation, Steps};
 
 /// An upsert, because an `UPDATE` would read the index, and at SERIALIZABLE conflict with the claims of its neighbours.
-/// A transaction with no id is not the one that made the claim, and writes nothing.
+/// A transaction with no id is not the one that made the claim, and writes nothing. It names its table for the reason
+/// that a batch does.
 pub(super) fn completion(table: &Table) -> String {
     let table = table.quoted('"', "");
     format!(
         "INSERT INTO {table} AS r ({COLUMNS}) SELECT $1, $2, $3, $4, {NOW} + $5, {NOW} + $5 + $6 \
          WHERE pg_current_xact_id_if_assigned() IS NOT NULL \
          ON CONFLICT (id) DO UPDATE SET head = excluded.head, result = excluded.result, \
-         lease_until = excluded.lease_until, expires_at = excluded.expires_at WHERE r.owner = excluded.owner"
+         lease_until = excluded.lease_until, expires_at = excluded.expires_at WHERE r.owner = excluded.owner \
+         RETURNING '{table}'::text"
     )
 }
 
@@ -68,7 +71,7 @@ impl Steps<PgConnection> for PostgresStore {
     }
 
     fn location_through(&self, options: &PgConnectOptions) -> String {
-        location(options, &self.shared.unquoted_table)
+        location([options], &self.shared.unquoted_table)
     }
 
     fn contains<'a>(
@@ -97,38 +100,25 @@ impl Steps<PgConnection> for PostgresStore {
         })
     }
 
-    fn screen<'a>(
-        &'a self,
-        _: &'a mut Batch<'_>,
-        _: Rivals,
-        hold: &'a mut Hold,
-        begins: bool,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        hold.begins = begins;
-        Box::pin(async { Ok(()) })
-    }
-
     fn claim<'a>(
         &'a self,
         connection: &'a mut PgConnection,
         batch: &'a mut Batch<'_>,
         rivals: Rivals,
-        hold: &'a mut Hold,
+        _: &'a mut Hold,
     ) -> BoxFuture<'a, Result<(), StoreError>> {
         let mode = match rivals {
             Rivals::Report => Mode("report", SHORT_WAIT),
             Rivals::Await(wait) => Mode("await", wait),
         };
         Box::pin(async move {
-            if hold.begins && rivals == Rivals::Report {
-                self.write_lone(connection, batch, false).await?;
-            }
-            for round in 0..ROUNDS {
+            for number in 0..ROUNDS {
                 if !batch.is_answered() {
-                    call::round(connection, &self.shared.apply, batch, mode, round == 0).await?;
+                    let round = Round::new(&self.shared.function, batch, mode, number == 0);
+                    let answers = round.send_in(connection).await?;
+                    round.settle(answers, batch)?;
                 }
             }
-            self.shared.forecast.note(batch.met_a_key());
             self.refresh(connection, batch).await
         })
     }
@@ -140,8 +130,18 @@ impl Steps<PgConnection> for PostgresStore {
         write: &'a Write,
     ) -> BoxFuture<'a, Result<bool, StoreError>> {
         Box::pin(async move {
-            let upsert = bind_record(sqlx::query(self.shared.completion.clone()), &id, write);
-            Ok(upsert.execute(connection).await.map_err(failure)?.rows_affected() == 1)
+            let upsert = sqlx::query_scalar::<_, String>(self.shared.completion.clone())
+                .bind(&id.0[..])
+                .bind(&write.owner.0[..])
+                .bind(&write.head[..])
+                .bind(write.result.as_deref())
+                .bind(millis(write.lease))
+                .bind(millis(write.keep));
+            match &upsert.fetch_all(connection).await.map_err(failure)?[..] {
+                [] => Ok(false),
+                [table] if *table == self.shared.table => Ok(true),
+                _ => Err(stray_reply()),
+            }
         })
     }
 }

@@ -23,9 +23,6 @@ impl Holders {
 /// What one unit of work holds until it is dropped.
 #[derive(Default)]
 pub struct Hold {
-    /// Whether the claim under way is the first of a transaction of the engine's.
-    #[cfg(feature = "postgres")]
-    pub(crate) begins: bool,
     ids: HashSet<RecordId>,
     holders: Option<Holders>,
     /// Its turn as SQLite's one writer.

@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 use onceward::store::{Action, Database, Op, Reply, Rivals, Store, StoreErrorKind, Transaction};
-use onceward_servers::Postgres;
+use onceward_servers::{Postgres, Relay};
 use onceward_sql::{Isolation, PostgresStore, SqlStore};
 
 use crate::fixture::*;
@@ -227,4 +227,49 @@ async fn a_read_only_server_serves_replays() {
     let store = with_default(&fixture, "default_transaction_read_only = on").await;
     assert!(is_done(&store.apply(&[duplicate(&op)]).await.unwrap()[0]));
     assert_eq!(store.apply(&[claim()]).await.unwrap_err().kind(), StoreErrorKind::NotApplied);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_table_that_is_unlogged_or_gone_is_unfit() {
+    let fixture = Pg::new().await;
+    let volatile = PostgresStore::open(&format!("{}?volatile=true", fixture.url)).await.unwrap();
+    assert!(volatile.is_volatile() && !fixture.store.is_volatile());
+    fixture.store.check_fitness().await.unwrap();
+
+    fixture.sql("ALTER TABLE onceward_records SET UNLOGGED").await;
+    let reopened = PostgresStore::open(&fixture.url).await.unwrap_err();
+    for error in [fixture.store.check_fitness().await.unwrap_err(), reopened] {
+        assert_eq!(error.kind(), StoreErrorKind::Setup);
+        assert!(error.to_string().contains("SET LOGGED"), "{error}");
+    }
+    volatile.check_fitness().await.unwrap();
+    assert!(!volatile.durability().await.unwrap().durable);
+
+    fixture.sql("DROP TABLE onceward_records").await;
+    for store in [&fixture.store, &volatile] {
+        let error = store.check_fitness().await.unwrap_err();
+        assert_eq!(error.kind(), StoreErrorKind::Setup);
+        assert!(error.to_string().contains("migrate --print"), "{error}");
+    }
+    fixture.sql(&SqlStore::ddl(&fixture.url).unwrap()).await;
+    fixture.store.check_fitness().await.unwrap();
+    assert_eq!(fixture.leased(&claim()).await, Reply::Applied);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn only_a_new_connection_changes_the_generation() {
+    let relay = Relay::to(&Postgres::shared().new_database());
+    let store = PostgresStore::open(&relay.url()).await.unwrap();
+    let first = store.generation();
+    store.apply(&[claim()]).await.unwrap();
+    store.apply(&[claim()]).await.unwrap();
+    assert_eq!(store.generation(), first);
+
+    relay.cut();
+    assert_ne!(store.check_fitness().await.unwrap_err().kind(), StoreErrorKind::Setup);
+    relay.mend();
+    store.apply(&[claim()]).await.unwrap();
+    assert_ne!(store.generation(), first);
 }
