@@ -15,7 +15,7 @@ use crate::budget::Budget;
 use crate::grpc::{Methods, Protocol};
 use crate::guard::{DEFAULT_OPERATION, Guard, KeyFrom, Route, ScopeFrom};
 use crate::hooks::{AuthHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
-use crate::key_space::{KeySpaces, Table};
+use crate::key_space::{KeySpaces, Table, source_tag};
 use crate::patterns::Patterns;
 use crate::request::Fingerprinter;
 use crate::{Caller, IdempotencyLayer, Recipe, RecoveryRequest};
@@ -141,7 +141,8 @@ impl LayerBuilder {
         self
     }
 
-    /// Declares that the layer sees all requests of its namespace, as a proxy's does. See [`IdempotencyLayer::start`].
+    /// Declares that the layer sees all requests of its namespace, and forwards no hop-by-hop header, as a
+    /// proxy's does. See [`IdempotencyLayer::start`].
     pub fn only_layer(mut self) -> Self {
         self.options.is_only_layer = true;
         self
@@ -242,7 +243,7 @@ impl LayerBuilder {
         let scope = options.scope_from(&settings.scope, &options.scope).map_err(fail)?;
         let previous_scope =
             options.scope_from(&settings.previous_scope, &options.previous_scope).map_err(fail)?;
-        let header_rules = Arc::new(Rules::new(&settings));
+        let header_rules = Arc::new(Rules::new(&settings, options.is_only_layer));
         let recover = options.recover_hook(&settings).map_err(fail)?;
         let key_required = settings.key_required.unwrap_or(!options.keys_optional);
         let handler_timeout = (!options.inner_timeout).then_some(settings.timeout);
@@ -261,6 +262,7 @@ impl LayerBuilder {
             operation,
             key,
             key_required,
+            scope_source: scope.as_ref().map(source_tag),
             scope,
             previous_scope,
             header_rules,

@@ -10,6 +10,9 @@ use crate::headers::list;
 /// Each is undone up to the limit, so their number multiplies the work.
 const MAX_CODINGS: usize = 2;
 
+/// RFC 9659 allows a window of 8 MiB in HTTP.
+const MAX_ZSTD_WINDOW_LOG: u32 = 23;
+
 pub(crate) enum Undecoded {
     UnknownCoding,
     TooLarge,
@@ -36,8 +39,16 @@ pub(crate) fn decode(coding: &[u8], packed: &[u8], limit: usize) -> Result<Vec<u
     let decoder: Box<dyn Read> = match coding {
         b"gzip" | b"x-gzip" => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
         b"deflate" => Box::new(flate2::bufread::ZlibDecoder::new(packed)),
+        // A decoder fills its window before it gives anything. This extension of Brotli allows one of a gibibyte.
+        b"br" if packed.first().is_some_and(|byte| byte & 0x7f == 0x11) => {
+            return Err(Undecoded::UnknownCoding);
+        }
         b"br" => Box::new(brotli_decompressor::Decompressor::new(packed, 4096)),
-        b"zstd" => Box::new(zstd::Decoder::with_buffer(packed).map_err(Undecoded::Corrupt)?),
+        b"zstd" => {
+            let mut decoder = zstd::Decoder::with_buffer(packed).map_err(Undecoded::Corrupt)?;
+            decoder.window_log_max(MAX_ZSTD_WINDOW_LOG).map_err(Undecoded::Corrupt)?;
+            Box::new(decoder)
+        }
         _ => return Err(Undecoded::UnknownCoding),
     };
     let mut content = Vec::new();

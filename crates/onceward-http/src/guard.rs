@@ -8,7 +8,7 @@ use http::{HeaderName, Uri};
 use onceward::Operation;
 use onceward::policy::{ScopeSource, Settings};
 
-use crate::binding::Rules;
+use crate::binding::{Rules, SourceTag};
 use crate::budget::Budget;
 use crate::grpc::{Method, Methods, Protocol};
 use crate::hooks::{AuthHook, KeyHook, RecoverHook, ScopeHook};
@@ -36,6 +36,7 @@ pub(crate) struct Route {
     pub(crate) key: KeyFrom,
     pub(crate) key_required: bool,
     pub(crate) scope: Option<ScopeFrom>,
+    pub(crate) scope_source: Option<SourceTag>,
     pub(crate) previous_scope: Option<ScopeFrom>,
     pub(crate) header_rules: Arc<Rules>,
     pub(crate) recover: Option<RecoverHook>,

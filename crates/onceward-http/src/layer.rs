@@ -46,13 +46,14 @@ impl IdempotencyLayer {
         TransactionalLayer { guard: self.0, database }
     }
 
-    /// Enters the key spaces of a namespace's [only layer](LayerBuilder::only_layer) in the store, which its first
-    /// keyed request would otherwise do. With `dry_run` it writes nothing.
+    /// Compares the key spaces of a namespace's [only layer](LayerBuilder::only_layer) with those that the store knows
+    /// of. With `dry_run` it writes nothing.
     ///
     /// It says how many other sets of routes may still have keys. The inner error refuses a change of scope that would
     /// lose some of them.
     pub async fn start(&self, dry_run: bool) -> Result<Result<usize, PolicyError>, StoreError> {
-        self.0.key_spaces.start(|others| check_routes(&self.0, others), dry_run).await
+        let others = self.0.key_spaces.start(dry_run).await?;
+        Ok(check_routes(&self.0, &others).map(|()| others.len()))
     }
 
     /// The settings of this request's route.

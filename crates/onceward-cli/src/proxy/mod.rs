@@ -57,7 +57,7 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     let layer = plan.layer(&engine, &config)?;
     match layer.start(false).await {
         Ok(accepted) => _ = accepted?,
-        Err(error) => tracing::warn!(%error, "the routes' key spaces could not be entered in the store yet"),
+        Err(error) => tracing::warn!(%error, "the routes' key spaces could not be checked yet"),
     }
     let forwarder = Forwarder::new(layer, plan.upstream.clone(), plan.always_http2);
 

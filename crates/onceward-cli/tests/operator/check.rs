@@ -5,7 +5,7 @@ use onceward_servers::{PASSWORD, Redis, free_port};
 use serde_json::{Value, json};
 
 use crate::site::{Ran, Site};
-use crate::support::RUNTIME;
+use crate::support::{RUNTIME, Script, Upstream};
 
 on_every_store!(a_sound_setup_passes_and_runs_nothing);
 
@@ -39,7 +39,10 @@ fn the_ignore_lists_are_shown() {
 #[test]
 fn a_change_of_scope_that_would_lose_keys_fails_and_nothing_is_noted() {
     let site = Site::sqlite();
-    drop(site.launch().defaults(r#"scope = { auth_url = "http://127.0.0.1:1/me" }"#).start());
+    let authority = Upstream::answering(|_| Script::new().status(204).header("idempotency-scope", "ann"));
+    let proxy = site.launch().defaults(&format!("scope.auth_url = '{}'", authority.url())).start();
+    check(&site, &[]).exits(0);
+    proxy.post("k").send().fresh(201);
     check(&site, &[]).exits(1).says("previous_scope");
     site.world.write("same.toml", r#"defaults.scope.auth_url = "http://127.0.0.1:2/me""#);
     check(&site, &["--config", "same.toml"]).exits(0).says("no others");

@@ -54,3 +54,12 @@ fn a_keyed_request_that_asks_for_an_upgrade_is_guarded_and_gets_no_tunnel() {
     call.send().replay_of(&first);
     assert_eq!((world.upstream.runs(), world.upstream.last().header("upgrade")), (1, None));
 }
+
+#[test]
+fn a_header_that_the_application_never_sees_does_not_count() {
+    let world = World::new();
+    let proxy = world.proxy("");
+    let call = |value| proxy.post("k").header("connection", "x-hop").header("x-hop", value).send();
+    let first = call("1").fresh(201);
+    call("2").replay_of(&first);
+}

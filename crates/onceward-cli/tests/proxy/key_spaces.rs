@@ -25,7 +25,7 @@ fn leaving_a_scope_that_only_the_application_knows_needs_previous_scope() {
         .post("k")
         .path("/pay/1")
         .send();
-    let refusal = world.launch().refusal();
+    let refusal = world.launch().defaults("previous_scope.header = 'X-Other'").refusal();
     assert!(refusal.contains("/pay/{id}") && refusal.contains("previous_scope"), "{refusal}");
     world.proxy(&format!("previous_scope = {source}")).post("k").path("/pay/1").send().replay_of(&first);
 }

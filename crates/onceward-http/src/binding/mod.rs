@@ -22,10 +22,11 @@ pub(crate) use self::difference::Difference;
 pub use self::names::built_in_names;
 use self::rules::Role;
 pub(crate) use self::rules::Rules;
+use crate::headers::is_hop_by_hop;
 
 /// Further and longer names share a digest, so that a record stays small.
 const MAX_NAMES: usize = 64;
-const MAX_NAME_LENGTH: usize = 80;
+const MAX_NAME_LENGTH: usize = 160;
 
 /// A guess can only be tried by sending a request, so 80 bits are plenty.
 type Digest = [u8; 10];
@@ -34,6 +35,9 @@ const ABSENT: Digest = [0; 10];
 
 /// The digest of a request's method, target and content, which no setting changes.
 pub(crate) type Verbatim = [u8; 16];
+
+/// The digest of a scope's source.
+pub(crate) type SourceTag = [u8; 4];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 enum Name<'a> {
@@ -51,6 +55,8 @@ enum Name<'a> {
 pub(crate) struct Binding<'a> {
     /// None where a recipe of the application's judges the request, since that may look at anything.
     pub(crate) verbatim: Option<Verbatim>,
+    /// What named its caller. After a change of scope, the same name may be another caller's.
+    pub(crate) scope_source: Option<SourceTag>,
     #[serde(borrow)]
     digests: SmallVec<[(Name<'a>, Digest); 8]>,
 }
@@ -72,6 +78,7 @@ impl<'a> Binding<'a> {
         for name in request.headers.keys().filter(|name| *name != header::HOST && *name != header::COOKIE) {
             match rules.of_header(name.as_ref()) {
                 Role::Ignored => {}
+                _ if rules.drops_hop_by_hop && is_hop_by_hop(name, &request.headers) => {}
                 role => add(role, Name::of_header(name.as_str()), &values::of_header(request, name)),
             }
         }
@@ -97,7 +104,7 @@ impl<'a> Binding<'a> {
         let shared =
             [Name::MoreListed, Name::MoreUnlisted].into_iter().zip(more).filter(|(_, all)| !all.is_empty());
         digests.extend(shared.map(|(name, all)| (name, digest(key, [&all[..]]))));
-        Self { verbatim, digests }
+        Self { verbatim, scope_source: None, digests }
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {

@@ -29,12 +29,14 @@ pub(crate) struct Rules {
     credential_headers: Names,
     credential_cookies: Names,
     has_credentials: bool,
+    /// Whether the application never sees the headers that `Connection` names.
+    pub(super) drops_hop_by_hop: bool,
     ignored_headers: Names,
     ignored_cookies: Names,
 }
 
 impl Rules {
-    pub(crate) fn new(settings: &Settings) -> Self {
+    pub(crate) fn new(settings: &Settings, drops_hop_by_hop: bool) -> Self {
         let headers = |names: &[String]| Names::new(names.iter().map(|name| name.replace('_', "-")));
         let credentials = settings.credentials.clone().unwrap_or_default();
         let mut rules = Self {
@@ -46,6 +48,7 @@ impl Rules {
             unignored: Vec::new(),
             credential_headers: headers(&credentials.headers),
             credential_cookies: Names::new(&credentials.cookies),
+            drops_hop_by_hop,
             has_credentials: settings.credentials.is_some(),
             ignored_headers: headers(&settings.ignore_headers),
             ignored_cookies: Names::new(&settings.ignore_cookies),
@@ -92,7 +95,8 @@ impl Rules {
         } else if self.ignored_cookies.covers(&name) || IGNORED_COOKIES.covers(&name) {
             Role::Ignored
         } else {
-            Role::Unlisted
+            // A setting may name the whole header.
+            self.of_header(b"cookie")
         }
     }
 

@@ -16,8 +16,8 @@ pub(super) type Values<'a> = SmallVec<[Cow<'a, [u8]>; 2]>;
 pub(super) fn of_header<'a>(request: &'a Parts, name: &HeaderName) -> Values<'a> {
     let lines = request.headers.get_all(name).into_iter().map(|line| line.as_bytes().trim_ascii());
     let other_hosts = |hosts: &mut dyn Iterator<Item = &'a [u8]>| -> Values<'a> {
-        let own = of_host(request);
-        hosts.filter_map(host_name).filter(|host| !own.contains(host)).collect()
+        let (own, hosts) = (of_host(request), Values::from_iter(hosts.filter_map(host_name)));
+        if hosts.iter().all(|host| own.contains(host)) { Values::new() } else { hosts }
     };
     let mut values: Values<'a> = match name.as_str() {
         "x-forwarded-host" => other_hosts(&mut lines.flat_map(|line| split(line, b','))),

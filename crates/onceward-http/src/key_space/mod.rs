@@ -12,14 +12,13 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use http::request::Parts;
 use onceward::admin::Filter;
-use onceward::policy::PolicyError;
 use onceward::store::StoreError;
 use onceward::{Engine, Timestamp};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-pub(crate) use self::table::{OtherTable, ScopeKind, Space, Table};
+pub(crate) use self::table::{OtherTable, ScopeKind, Space, Table, source_tag};
 use crate::guard::whole_uri;
 
 const REFRESH_AFTER: Duration = Duration::from_secs(60);
@@ -62,7 +61,7 @@ impl KeySpaces {
 
     /// The other tables that have served this request's path, if there are any.
     pub(crate) async fn others(&self, request: &Parts) -> Result<Option<Others>, StoreError> {
-        let name = self.note_name(request);
+        let name = &self.note_name(request);
         let known = self.known.read().get(name).map(|(read_at, others)| {
             (read_at.elapsed() < REFRESH_AFTER, (!others.is_empty()).then(|| others.clone()))
         });
@@ -74,17 +73,20 @@ impl KeySpaces {
 
     /// An application may have several layers, each with a table for all paths. Only the framework's route, or else
     /// the start of the path, tells which of them a layer took over from.
-    fn note_name<'a>(&self, request: &'a Parts) -> &'a str {
+    fn note_name(&self, request: &Parts) -> String {
         if self.is_only_layer {
-            return "";
-        }
-        #[cfg(feature = "axum")]
-        if let Some(matched) = request.extensions.get::<axum::extract::MatchedPath>() {
-            return matched.as_str();
+            return String::new();
         }
         let path = whole_uri(request).path();
-        let first_segment = || path.match_indices('/').nth(1).map_or(path, |(end, _)| &path[..end]);
-        request.extensions.get::<MatchedRoute>().map_or_else(first_segment, |matched| &matched.0)
+        let matched = request.extensions.get::<MatchedRoute>().map(|matched| &*matched.0);
+        #[cfg(feature = "axum")]
+        let matched = matched.or(request.extensions.get().map(axum::extract::MatchedPath::as_str));
+        let route =
+            matched.unwrap_or_else(|| path.match_indices('/').nth(1).map_or(path, |(end, _)| &path[..end]));
+        let mut name = String::with_capacity(route.len() + 8);
+        // The names of variables are left out, since a deploy may rename them.
+        name.extend([request.method.as_str(), " "].into_iter().chain(route.split(['{', '}']).step_by(2)));
+        name
     }
 
     async fn refresh(&self, name: &str) -> Result<Others, StoreError> {
@@ -95,27 +97,25 @@ impl KeySpaces {
         });
         let limit = if stale.is_some() { REFRESH_TIMEOUT } else { FIRST_READ_TIMEOUT };
         let late = |_| Err(StoreError::uncertain(format!("no answer within {limit:?}")));
-        timeout(limit, self.enter(name, None)).await.unwrap_or_else(late).or_else(|error| stale.ok_or(error))
+        timeout(limit, self.enter(name)).await.unwrap_or_else(late).or_else(|error| stale.ok_or(error))
     }
 
-    /// Enters the table of a namespace's only layer, unless `check` refuses the others or this is a `dry_run`.
-    pub(crate) async fn start(
-        &self,
-        check: impl Fn(&[OtherTable]) -> Result<(), PolicyError>,
-        dry_run: bool,
-    ) -> Result<Result<usize, PolicyError>, StoreError> {
+    /// The other tables, for a namespace's only layer. Its own is entered by its first keyed request, so that an
+    /// instance that never serves leaves no trace.
+    pub(crate) async fn start(&self, dry_run: bool) -> Result<Others, StoreError> {
         let mut entries = Vec::new();
         let read = |stored: Option<&[u8]>, now| {
             entries = live_entries(stored, now);
             None
         };
         self.engine.update_note("key spaces ", read).await?;
-        let earlier = if entries.is_empty() { self.unnoted_table().await? } else { None };
-        let others = self.others_among(entries);
-        if let Err(refusal) = check(&others) {
-            return Ok(Err(refusal));
+        if entries.is_empty()
+            && !dry_run
+            && let Some(table) = self.unnoted_table().await?
+        {
+            entries = self.renew("", &table).await?;
         }
-        Ok(Ok(if dry_run { others.len() } else { self.enter("", earlier).await?.len() }))
+        Ok(self.others_among(entries))
     }
 
     /// Format 1 kept no notes. A sample of its records shows if this table has given their paths a new key space.
@@ -133,21 +133,28 @@ impl KeySpaces {
         Ok(admin.list(&Filter::default(), None, 1000).await?.keys.iter().any(has_moved).then_some(plain))
     }
 
-    /// Enters or renews the table, and gives the others.
-    async fn enter(&self, name: &str, earlier: Option<Table>) -> Result<Others, StoreError> {
+    /// Enters or renews the layer's table, and gives the others.
+    async fn enter(&self, name: &str) -> Result<Others, StoreError> {
+        let others = self.others_among(self.renew(name, &self.table).await?);
+        let mut known = self.known.write();
+        if known.len() >= MAX_NAMES {
+            known.clear();
+        }
+        known.insert(name.into(), (Instant::now(), others.clone()));
+        Ok(others)
+    }
+
+    async fn renew(&self, name: &str, table: &Table) -> Result<Vec<Entry>, StoreError> {
         let (mut entries, mut was_entered) = (Vec::new(), false);
         let renew = |stored: Option<&[u8]>, now: Timestamp| {
             let (needed, until) = ((now + self.retention + SLACK / 2).0, (now + self.retention + SLACK).0);
             entries = live_entries(stored, now);
-            if entries.is_empty() {
-                entries.extend(earlier.clone().map(|table| Entry { table, until }));
-            }
-            let own = entries.iter_mut().find(|entry| entry.table == self.table);
+            let own = entries.iter_mut().find(|entry| entry.table == *table);
             was_entered = own.is_some();
             match own {
                 Some(own) if own.until >= needed => return None,
                 Some(own) => own.until = until,
-                None => entries.push(Entry { table: self.table.clone(), until }),
+                None => entries.push(Entry { table: table.clone(), until }),
             }
             entries.drain(..entries.len().saturating_sub(MAX_ENTRIES));
             let last = entries.iter().map(|entry| entry.until).max()?;
@@ -158,12 +165,7 @@ impl KeySpaces {
         if !was_entered {
             written?;
         }
-        let (others, mut known) = (self.others_among(entries), self.known.write());
-        if known.len() >= MAX_NAMES {
-            known.clear();
-        }
-        known.insert(name.into(), (Instant::now(), others.clone()));
-        Ok(others)
+        Ok(entries)
     }
 
     fn others_among(&self, entries: Vec<Entry>) -> Others {

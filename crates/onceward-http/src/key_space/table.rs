@@ -1,8 +1,11 @@
 //! Which key space each path of a layer has. Its JSON is a storage format.
 
+use std::sync::atomic::AtomicBool;
+
 use onceward::policy::ScopeSource;
 use serde::{Deserialize, Serialize};
 
+use crate::binding::{SourceTag, digest};
 use crate::guard::{DEFAULT_OPERATION, Route, ScopeFrom};
 use crate::patterns::Patterns;
 
@@ -22,6 +25,28 @@ pub(crate) enum ScopeKind {
     Jwt(Vec<String>),
 }
 
+impl ScopeKind {
+    pub(crate) fn of(source: &ScopeFrom) -> Self {
+        match source {
+            ScopeFrom::Header(name) => Self::Header(name.as_str().into()),
+            ScopeFrom::Hook(_) => Self::Closure,
+            ScopeFrom::Client(ScopeSource::Jwt(jwt), _) => Self::Jwt(jwt.claim.clone()),
+            ScopeFrom::Client(..) => Self::AuthUrl,
+        }
+    }
+
+    /// Its JSON, which also serves to tell an operator.
+    pub(crate) fn spelling(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+/// Another issuer keeps the key space, since it may keep the names. It may also give them to others.
+pub(crate) fn source_tag(source: &ScopeFrom) -> SourceTag {
+    let issuer = if let ScopeFrom::Client(ScopeSource::Jwt(jwt), _) = source { &*jwt.issuer } else { "" };
+    digest(&ScopeKind::of(source).spelling(), [issuer.as_bytes()])
+}
+
 impl Space {
     /// The key space of a route with no settings.
     pub(super) fn plain() -> Self {
@@ -29,12 +54,7 @@ impl Space {
     }
 
     pub(crate) fn of(route: &Route) -> Self {
-        let scope = route.scope.as_ref().map(|source| match source {
-            ScopeFrom::Header(name) => ScopeKind::Header(name.as_str().into()),
-            ScopeFrom::Hook(_) => ScopeKind::Closure,
-            ScopeFrom::Client(ScopeSource::Jwt(jwt), _) => ScopeKind::Jwt(jwt.claim.clone()),
-            ScopeFrom::Client(..) => ScopeKind::AuthUrl,
-        });
+        let scope = route.scope.as_ref().map(ScopeKind::of);
         Self { operation: route.operation.name().into(), scope }
     }
 }
@@ -74,6 +94,8 @@ pub(crate) struct OtherTable {
     patterns: Patterns,
     /// Whether it was entered first. Its instances may then know nothing of this layer's key spaces.
     pub(crate) is_earlier: bool,
+    /// Whether the log has said that its keys can't be answered here.
+    pub(crate) has_warned: AtomicBool,
 }
 
 impl OtherTable {
@@ -83,7 +105,7 @@ impl OtherTable {
             // The layer that entered it has accepted each pattern.
             let _ = patterns.insert(pattern, index, space.is_some());
         }
-        Self { table, patterns, is_earlier }
+        Self { table, patterns, is_earlier, has_warned: false.into() }
     }
 
     pub(crate) fn space_of(&self, path: &str) -> Option<&Space> {

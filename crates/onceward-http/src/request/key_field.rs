@@ -51,7 +51,7 @@ fn search(media: &Media, body: &Bytes, path: &str) -> Result<Stated, Problem> {
         Media::Json => {
             let mut parser =
                 Jiter::new(body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body)).with_allow_inf_nan();
-            in_json(&mut parser, Some(path), &mut stated, 0)
+            in_json(&mut parser, Some(path), &mut stated, 0).and_then(|()| Ok(parser.finish()?))
         }
         Media::Form => {
             let fields = Fields::parse(body);

@@ -49,8 +49,7 @@ impl<'a> Keyed<'a> {
         (fingerprint, verbatim): (Fingerprint, Verbatim),
     ) -> Self {
         let label = [head.method.as_str(), " ", whole_uri(&head).path()].concat();
-        let stored_verbatim = guard.fingerprinter.recipe_of(route).is_none().then_some(verbatim);
-        let binding = Binding::of(&head, &route.header_rules, &key, stored_verbatim).encode();
+        let binding = Vec::new();
         let placement = Placement { operation: None, is_scoped: scope.is_some(), scope: scope.clone() };
         let difference = Mutex::default();
         Self {
@@ -69,18 +68,23 @@ impl<'a> Keyed<'a> {
         }
     }
 
-    /// Moves the request to another key space if its record is there.
+    /// Moves the request to another key space if its record is there, and binds it to its headers.
     pub(super) async fn place(&mut self) -> Result<(), Refused> {
-        let others = self
-            .guard
-            .key_spaces
-            .others(&self.head)
-            .await
-            .map_err(|error| Problem::from(Refusal::from(error)))?;
+        let others =
+            self.guard.key_spaces.others(&self.head).await.map_err(|error| self.refuse(error.into()))?;
         if others.is_some() || self.route.previous_scope.is_some() {
             self.placement = Box::pin(self.choose_placement(others.as_deref().unwrap_or_default())).await?;
         }
+        let verbatim = self.guard.fingerprinter.recipe_of(self.route).is_none().then_some(self.verbatim);
+        let mut binding = Binding::of(&self.head, &self.route.header_rules, &self.key, verbatim);
+        binding.scope_source = self.route.scope_source.filter(|_| self.placement.is_scoped);
+        self.binding = binding.encode();
         Ok(())
+    }
+
+    fn refuse(&self, refusal: Refusal) -> Problem {
+        self.route.operation.report_refusal(&self.key, &refusal);
+        refusal.into()
     }
 
     async fn choose_placement(&self, others: &[OtherTable]) -> Result<Placement, Refused> {
@@ -90,8 +94,10 @@ impl<'a> Keyed<'a> {
             operation: placement.operation.as_deref().unwrap_or(operation.name()),
             scope: placement.scope.as_deref(),
         }));
-        let chosen =
-            operation.choose_key_space(&self.request(), &spaces, own).await.map_err(Problem::from)?;
+        let chosen = operation
+            .choose_key_space(&self.request(), &spaces, own)
+            .await
+            .map_err(|refusal| self.refuse(refusal))?;
         Ok(placements.swap_remove(chosen))
     }
 
@@ -172,8 +178,8 @@ impl Compare for Keyed<'_> {
             let damaged = || Error::MayHaveRun(Doubt::Unreadable("it is damaged".into()));
             let (first, own) =
                 Binding::decode(first.binding()).zip(Binding::decode(&self.binding)).ok_or_else(damaged)?;
-            let difference =
-                Difference::between(&first, &own, &self.route.header_rules, self.placement.is_scoped);
+            let is_scoped = own.scope_source.is_some() && own.scope_source == first.scope_source;
+            let difference = Difference::between(&first, &own, &self.route.header_rules, is_scoped);
             let refusal = difference.as_ref().map(Difference::refusal);
             *self.difference.lock() = difference.map(Box::new);
             refusal.map_or(Ok(()), Err)?;

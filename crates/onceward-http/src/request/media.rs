@@ -23,7 +23,7 @@ impl Media {
         } else if is("application/x-www-form-urlencoded") {
             Self::Form
         } else if essence.first_chunk::<10>().is_some_and(|kind| kind.eq_ignore_ascii_case(b"multipart/")) {
-            boundary(headers).map_or(Self::Other, |boundary| Self::Multipart { boundary })
+            Self::Multipart { boundary: boundary(headers).unwrap_or_default() }
         } else {
             Self::Other
         }
@@ -32,9 +32,13 @@ impl Media {
     /// What a body that starts so may be to a lenient parser, whatever its type says.
     pub(crate) fn sniff(start: &[u8]) -> Self {
         let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(start).trim_ascii_start();
-        let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"-_.%[]+*~".contains(byte);
+        let is_in_name = |byte: &&u8| **byte > b' ' && !b"=&<\"".contains(byte);
+        let is_wide = matches!(
+            text,
+            [0, b'{' | b'[', ..] | [0xfe, 0xff, 0, b'{' | b'[', ..] | [0xff, 0xfe, b'{' | b'[', 0, ..]
+        );
         match text.iter().find(|byte| !is_in_name(byte)) {
-            _ if matches!(text.first(), None | Some(b'{' | b'[')) => Self::Json,
+            _ if is_wide || matches!(text.first(), None | Some(b'{' | b'[')) => Self::Json,
             Some(b'=' | b'&') => Self::Form,
             _ => Self::Other,
         }

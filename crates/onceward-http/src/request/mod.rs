@@ -32,6 +32,7 @@ use crate::guard::{Guard, KeyFrom, Route};
 use crate::headers::check_host;
 use crate::{Attempt, Code, Problem};
 
+#[expect(clippy::large_enum_variant, reason = "the large one is the usual one")]
 pub(crate) enum Intake<'a, B> {
     Keyed(Keyed<'a>),
     Keyless(Request<RequestBody<B>>),

@@ -1,5 +1,7 @@
 //! In which key space a request runs while its route has, or has had, another.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bytes::Bytes;
 use http::HeaderName;
 use http::request::Parts;
@@ -9,9 +11,6 @@ use super::{Refused, scope};
 use crate::guard::{Guard, Route, ScopeFrom, whole_uri};
 use crate::key_space::{OtherTable, ScopeKind, Space};
 use crate::{Code, Problem};
-
-const UNKNOWN_SCOPE: &str = "its scope has changed, and keys from before the change may still be kept, so their retries \
-    would run again. Set `previous_scope` to what `scope` was, until those keys have expired";
 
 /// A request's key space.
 #[derive(Clone)]
@@ -37,7 +36,12 @@ fn naming<'a>(route: &'a Route, own: &Space, other: &Space) -> Naming<'a> {
         same if *same == own.scope => Naming::Same,
         None => Naming::Unscoped,
         Some(ScopeKind::Header(name)) if let Ok(name) = name.parse() => Naming::Header(name),
-        Some(_) => route.previous_scope.as_ref().map_or(Naming::Unknown, Naming::Previous),
+        Some(kind) => match &route.previous_scope {
+            Some(source) if matches!(source, ScopeFrom::Hook(_)) || ScopeKind::of(source) == *kind => {
+                Naming::Previous(source)
+            }
+            _ => Naming::Unknown,
+        },
     }
 }
 
@@ -49,10 +53,19 @@ pub(super) async fn candidates(
     others: &[OtherTable],
 ) -> Result<(Vec<Placement>, usize), Refused> {
     let (own_space, path) = (Space::of(route), whole_uri(head).path());
-    if others.iter().any(|other| is_lost(route, other, path)) {
-        tracing::error!(?path, "a route refuses keyed requests: {UNKNOWN_SCOPE}");
-        let detail = "the way that this API names its callers has changed, so nothing ran; tell its operator";
-        return Err(Problem::new(Code::Misconfigured, detail).into());
+    for other in others {
+        match unknown_scope(route, other, path) {
+            Some(problem) if other.is_earlier => {
+                tracing::error!(?path, "a route refuses keyed requests: {problem}");
+                let detail =
+                    "the way that this API names its callers has changed, so nothing ran; tell its operator";
+                return Err(Problem::new(Code::Misconfigured, detail).into());
+            }
+            Some(problem) if !other.has_warned.swap(true, Relaxed) => {
+                tracing::warn!(?path, "a route answers some keys with in_progress: {problem}");
+            }
+            _ => {}
+        }
     }
     let of_tables = |is_earlier| {
         others
@@ -91,18 +104,25 @@ pub(super) async fn candidates(
     Ok((placements, own_index))
 }
 
-/// Whether the route could not find the records that an earlier table has made for this path.
-fn is_lost(route: &Route, other: &OtherTable, path: &str) -> bool {
-    let is_unknown = |space| matches!(naming(route, &Space::of(route), space), Naming::Unknown);
-    other.is_earlier && route.settings().enabled && other.space_of(path).is_some_and(is_unknown)
+/// What is wrong, if the route could not find the records that another table has made for this path.
+fn unknown_scope(route: &Route, other: &OtherTable, path: &str) -> Option<String> {
+    let is_unknown = |space: &&Space| matches!(naming(route, &Space::of(route), space), Naming::Unknown);
+    let kind =
+        other.space_of(path).filter(is_unknown)?.scope.as_ref().filter(|_| route.settings().enabled)?;
+    Some(format!(
+        "it has also been served under the scope {}, and keys from then may still be kept. Set `previous_scope` to that \
+         scope until they have expired",
+        kind.spelling()
+    ))
 }
 
 /// Refuses routes that could not find the records of an earlier table.
 pub(crate) fn check_routes(guard: &Guard, others: &[OtherTable]) -> Result<(), PolicyError> {
-    for other in others {
-        let mut paths = other.table.sample_paths().chain(guard.key_spaces.table.sample_paths());
-        if let Some(path) = paths.find(|path| is_lost(&guard.routes_at(path)[0], other, path)) {
-            return Err(PolicyError::new(format!("the path {path}"), UNKNOWN_SCOPE));
+    for other in others.iter().filter(|other| other.is_earlier) {
+        for path in other.table.sample_paths().chain(guard.key_spaces.table.sample_paths()) {
+            if let Some(problem) = unknown_scope(&guard.routes_at(path)[0], other, path) {
+                return Err(PolicyError::new(format!("the path {path}"), problem));
+            }
         }
     }
     Ok(())

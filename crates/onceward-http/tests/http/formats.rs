@@ -120,8 +120,8 @@ async fn bindings_are_pinned(framework: Framework) {
     let Some(Reply::Found(record)) = server.store.apply_now(&Op { id, action: Action::Read }) else {
         panic!("no record")
     };
-    let binding = "0198d4617af44ff1a48523edee9a170dce040032b88515bdb57908190a01f7db40f1c1e6a38c56ee0205\
-                   782d77686fb7c220b20b032ab30cce0303736964905d913e58a8b615283e";
+    let binding = "0198d4617af44ff1a48523edee9a170dce00040032b88515bdb57908190a01f7db40f1c1e6a38c56ee02\
+                   05782d77686fb7c220b20b032ab30cce0303736964905d913e58a8b615283e";
     assert!(hex::encode(&record.head).ends_with(binding), "{}", hex::encode(&record.head));
 }
 
@@ -135,7 +135,7 @@ async fn the_note_of_key_spaces_is_pinned() {
         note = String::from_utf8(stored?.into()).unwrap();
         None
     };
-    server.engine.update_note("key spaces /pay", read).await.unwrap();
+    server.engine.update_note("key spaces POST /pay", read).await.unwrap();
     let table =
         r#"[{"table":{"default":{"operation":"billing","scope":{"header":"x-name"}},"routes":[]},"until":"#;
     assert!(note.starts_with(table), "{note}");

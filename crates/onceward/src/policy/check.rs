@@ -116,8 +116,8 @@ fn check_scope(section: &str, Scope { header, auth_url, jwt }: &Scope) -> Result
     let Some(jwt) = jwt else { return Ok(()) };
     check_url(&format!("{section}.jwt.jwks_url"), Some(&jwt.jwks_url))?;
     let is_blank =
-        jwt.issuer.iter().chain(&jwt.audience).chain(&jwt.claim).any(|text| text.trim().is_empty());
-    require(!is_blank && !jwt.issuer.is_empty() && !jwt.claim.is_empty(), || {
+        [&jwt.issuer].into_iter().chain(&jwt.audience).chain(&jwt.claim).any(|text| text.trim().is_empty());
+    require(!is_blank && !jwt.claim.is_empty(), || {
         format!("{section}.jwt has an empty issuer, audience or claim; fill it in")
     })
 }

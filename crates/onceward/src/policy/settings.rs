@@ -110,9 +110,8 @@ pub enum ScopeSource {
 pub struct Jwt {
     /// Where the issuer publishes its keys.
     pub jwks_url: String,
-    /// The token's `iss` must be one of these.
-    #[serde(deserialize_with = "names")]
-    pub issuer: Vec<String>,
+    /// The token's `iss` must be this. There is only one, since another may give the same names to other callers.
+    pub issuer: String,
     /// The token's `aud` must hold one of these. If there are none, it must have no `aud`.
     #[serde(deserialize_with = "names")]
     pub audience: Vec<String>,

@@ -332,6 +332,12 @@ impl<'a> Admission<'a> {
 }
 
 impl Operation {
+    /// Tells the listeners of a call that was refused before it came to its claim.
+    pub fn report_refusal(&self, key: &str, refusal: &Refusal) {
+        let outcome = outcome_of(&refusal.clone().into());
+        self.engine.0.listeners.outcome(outcome, self.name(), key, 0, Instant::now());
+    }
+
     /// Checks a key's length, and its form against `key.format`.
     pub fn check_key(&self, key: &str) -> Result<(), Refusal> {
         let problem = match (key.len(), self.settings().key_format) {

@@ -34,7 +34,7 @@ enum Rejection {
 impl Verifier {
     pub(super) fn new(settings: &Jwt) -> anyhow::Result<Self> {
         let mut validation = Validation::default();
-        validation.set_issuer(&settings.issuer);
+        validation.set_issuer(&[&settings.issuer]);
         validation.set_required_spec_claims(&["exp", "iss"]);
         if !settings.audience.is_empty() {
             validation.set_audience(&settings.audience);

@@ -181,6 +181,16 @@ async fn named_credentials_replace_the_rule(framework: Framework) {
     }
 }
 
+async fn naming_the_cookie_header_names_every_cookie(framework: Framework) {
+    let credentials =
+        Policy::new().credentials(Credentials { headers: vec!["Cookie".into()], cookies: Vec::new() });
+    let scoped = Policy::new().scope_header("X-Name").fingerprint_headers(["Cookie"]);
+    for (policy, fate) in [(credentials, "caller_mismatch"), (scoped, "request_mismatch")] {
+        let [first, retry] = ["me=a", "me=b"].map(|cookie| [("x-name", "u"), ("cookie", cookie)]);
+        assert_eq!(retry_fate(&Server::with(framework, policy).await, &first, &retry).await, fate);
+    }
+}
+
 async fn each_scope_has_its_own_keys_and_may_change_credentials(framework: Framework) {
     let by_header = Server::with(framework, Policy::new().scope_header("X-Name")).await;
     let by_user =
@@ -234,6 +244,7 @@ on_both!(
     what_changes_a_request_counts_whoever_names_the_caller,
     the_hosts_name_counts_under_a_scope_too,
     named_credentials_replace_the_rule,
+    naming_the_cookie_header_names_every_cookie,
     each_scope_has_its_own_keys_and_may_change_credentials,
     a_scope_header_that_names_two_callers_is_refused,
     an_auth_client_names_or_refuses_the_caller,

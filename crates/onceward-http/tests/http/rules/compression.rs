@@ -47,6 +47,8 @@ async fn a_request_counts_by_its_content(framework: Framework) {
 async fn decompression_stops_at_the_limit_and_what_it_can_not_undo_counts_by_its_bytes(framework: Framework) {
     let server = Server::with(framework, Policy::new().limits_request(100_000)).await;
     assert_eq!(server.send(packed("k", "gzip", &gzip(&[0; 100_001], 0))).await.fate(), "request_too_large");
+    // Its window would take a gibibyte.
+    assert_eq!(server.send(packed("window", "br", &[0x11, 0x1e, 0, 0])).await.fate(), "ran");
     for coding in ["gzip", "compress"] {
         let calls = [b"a", b"a", b"b"].map(|body| packed(coding, coding, body));
         assert_eq!(server.fates(calls).await, ["ran", "replayed", "request_mismatch"]);

@@ -77,15 +77,19 @@ async fn a_field_is_found_whatever_the_type_says(framework: Framework) {
     untyped.0.headers_mut().remove("content-type");
     for call in [
         untyped,
-        keyless().typed("text/plain", "a=1&meta.id=k"),
+        keyless().typed("text/plain", "é$=1&meta.id=k"),
         keyless().form("meta%5Bid%5D=k"),
         keyless().json(gzip(body("k").as_bytes(), 0)).with("content-encoding", "gzip"),
     ] {
         let reply = server.beside_with(Policy::new().key_field("meta.id")).send(call).await;
         assert!(reply.header("x-key") == Some("k") || reply.fate() == "request_mismatch", "{reply:?}");
     }
-    let utf16 = Vec::from_iter(body("k").encode_utf16().flat_map(u16::to_le_bytes));
-    assert_eq!(server.send(keyless().json(utf16)).await.fate(), "body_invalid");
+    let utf16 =
+        Vec::from_iter(format!("\u{feff}{}", body("k").trim()).encode_utf16().flat_map(u16::to_le_bytes));
+    let parts = keyless().multipart("a=b", &[("name=\"meta.id\"", "k")]);
+    let lines = keyless().typed("application/x-ndjson", format!("{{}}\n{}", body("k")));
+    let calls = [keyless().json(&utf16), keyless().typed("text/plain", &utf16), parts, lines];
+    assert_eq!(server.fates(calls).await, ["body_invalid"; 4]);
 }
 
 async fn a_body_with_no_fields_streams_past_the_limit(framework: Framework) {

@@ -119,10 +119,20 @@ async fn an_old_instance_that_restarts_goes_on_beside_a_new_scope(framework: Fra
 async fn layers_on_other_paths_are_no_change(framework: Framework) {
     let scoped = Server::start(framework, by_closure).await;
     scoped.send(by("a", "k").to("/v2/pay")).await;
-    assert_eq!(scoped.beside_with(Policy::new()).send(by("a", "k").to("/v1/pay")).await.fate(), "ran");
+    let calls = [by("a", "k").to("/v1/pay"), by("a", "j").to("/v2/pay").by("DELETE")];
+    assert_eq!(scoped.beside_with(Policy::new()).fates(calls).await, ["ran", "ran"]);
+}
+
+async fn a_name_from_another_source_is_another_caller(framework: Framework) {
+    let old = Server::with(framework, Policy::new().scope_header("X-Shop")).await;
+    let call = |shop, user| post("k").with("x-shop", shop).with("x-user", user);
+    old.send(call("7", "1")).await;
+    let new = old.beside_with(Policy::new().scope_header("X-User"));
+    assert_eq!(new.fates([call("3", "7"), call("7", "1")]).await, ["caller_mismatch", "replayed"]);
 }
 
 on_both!(
+    a_name_from_another_source_is_another_caller,
     routes_with_an_operation_have_keys_of_their_own,
     no_key_runs_twice_through_a_change_and_its_rollback,
     duplicates_that_race_on_old_and_new_instances_run_once,
