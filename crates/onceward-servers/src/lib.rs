@@ -5,8 +5,9 @@
 //! dropping it. All calls block, and panic with the cause when they fail.
 //!
 //! Programs are looked for in the folders that `ONCEWARD_TEST_BIN` lists (separated by colons), then on `PATH`, then
-//! where Debian puts them.
+//! where Debian puts them. `ONCEWARD_TEST_MYSQL` chooses between `mariadbd` and `mysqld` where both are installed.
 
+mod galera;
 mod mysql;
 mod nats;
 mod pgbouncer;
@@ -23,6 +24,7 @@ mod watchdog;
 
 use std::time::{Duration, Instant};
 
+pub use self::galera::Galera;
 pub use self::mysql::Mysql;
 pub use self::nats::Nats;
 pub use self::pgbouncer::PgBouncer;

@@ -46,6 +46,18 @@ impl Server {
         self.running().0.kill();
     }
 
+    /// Panics with the log if it ends first.
+    pub(crate) fn wait_until(&self, what: &str, condition: impl FnMut() -> bool) {
+        self.running().0.wait_until(what, condition);
+    }
+
+    /// Asks it to end, and waits until it has.
+    pub(crate) fn shut_down(&self) {
+        let process = &self.running().0;
+        process.signal(crate::Signal::Term);
+        process.wait();
+    }
+
     pub(crate) fn restart(&self) {
         let (process, command) = &mut *self.running();
         process.kill();

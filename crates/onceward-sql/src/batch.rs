@@ -42,11 +42,6 @@ impl<'a> Batch<'a> {
         self.replies.iter().enumerate().filter_map(unfinished).collect()
     }
 
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
-    pub(crate) fn met_a_key(&self) -> bool {
-        self.replies.iter().any(|reply| matches!(reply, Some(Reply::Found(_) | Reply::Locked)))
-    }
-
     pub(crate) fn is_answered(&self) -> bool {
         self.replies.iter().all(Option::is_some)
     }

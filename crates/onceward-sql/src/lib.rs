@@ -22,7 +22,7 @@
 
 mod any;
 mod batch;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
+#[cfg(feature = "postgres")]
 mod forecast;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod held;

@@ -15,7 +15,9 @@ const SERVER_OPTIONS: &str =
 const POSTGRES_OPTIONS: &str = "sslrootcert ssl-root-cert host hostaddr port dbname user password application_name \
     options connect_timeout channel_binding target_session_attrs keepalives keepalives_idle keepalives_interval \
     keepalives_count tcp_user_timeout sslnegotiation gssencmode ssl pgbouncer supa";
-const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket timezone time-zone";
+const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket timezone time-zone sslMode ssl_mode \
+    ssl_ca ssl_cert ssl_key sslrootcert sslaccept ssl tls useSSL requireSSL verifyServerCertificate ssl_verify_cert \
+    ssl_verify_identity connect_timeout connect-timeout connection_limit pool_timeout reconnect parseTime";
 
 /// A store URL, split into our part and the driver's. It is not `Debug`, since it may hold a password.
 pub(crate) struct Target {
@@ -107,13 +109,19 @@ impl Target {
         Ok(Self { kind, table, volatile, url: format!("{}:{place}{mark}{others}", kind.name()) })
     }
 
-    /// The driver's options and the table, from a URL that must be of this kind.
-    pub(crate) fn options<O: sqlx::ConnectOptions>(url: &str, kind: Kind) -> Result<(O, Table), StoreError> {
+    /// Parses a URL that must be of this kind.
+    pub(crate) fn parse_as(url: &str, kind: Kind) -> Result<Self, StoreError> {
         let target = Self::parse(url)?;
-        let name = kind.name();
         if target.kind != kind {
-            return Err(StoreError::setup(format!("this store's URL must start with {name}://")));
+            return Err(StoreError::setup(format!("this store's URL must start with {}://", kind.name())));
         }
+        Ok(target)
+    }
+
+    /// The driver's options and the table, from a URL that must be of this kind.
+    #[cfg(feature = "sqlite")]
+    pub(crate) fn options<O: sqlx::ConnectOptions>(url: &str, kind: Kind) -> Result<(O, Table), StoreError> {
+        let (target, name) = (Self::parse_as(url, kind)?, kind.name());
         let options = target
             .url
             .parse()

@@ -182,6 +182,7 @@ impl Inbox {
         let events = keep(events, is_first);
         let none = Fingerprint::none();
         let requests: Vec<_> = events.iter().map(|event| self.request(id_of(event), &none)).collect();
+        unit.forgo_connection();
         let is_new = match self.mark(&mut unit, &requests).await {
             Ok(marks) => marks.commit(unit).await?,
             Err(error) => {

@@ -104,12 +104,6 @@ impl<S: Backend> Bench<S> {
         self.operation_with(Policy::new())
     }
 
-    /// What tells the commit of this operation on the wire. On MariaDB it is one statement with the completion.
-    pub(crate) async fn commit_marker(&self, operation: &'static str) -> &'static [u8] {
-        let is_mariadb = self.store.durability().await.unwrap().detail.contains("MariaDB");
-        if is_mariadb { operation.as_bytes() } else { b"COMMIT" }
-    }
-
     pub(crate) fn waiting_operation(&self) -> Operation {
         self.operation_with(Policy::new().on_conflict(OnConflict::Wait))
     }

@@ -266,7 +266,7 @@ async fn a_commit_that_is_not_confirmed_is_no_success<S: Backend>(bench: Bench<S
     let shop = Shop::new(&bench.neighbour_at(&relay.url_in_the_clear()).await, Policy::new());
     let lose_the_reply = async {
         shop.scene.entered.notified().await;
-        relay.drop_reply_to(bench.commit_marker("http").await);
+        relay.drop_reply_to(b"COMMIT");
         shop.scene.may_go_on.notify_one();
     };
     let (answer, ()) = tokio::join!(shop.post(1, "pause"), lose_the_reply);

@@ -266,10 +266,8 @@ async fn replays_are_answered_while_the_pool_is_exhausted<S: Backend>(bench: Ben
     let operation = bench.waiting_operation();
     assert_eq!(bench.run_on(&operation, "k", 1).await.unwrap(), 1);
     let whole_pool = join_all((0..5).map(|_| bench.database.pool().acquire())).await;
-    for _ in ["unexpected", "expected"] {
-        let replays = join_all((0..20).map(|_| bench.run_on(&operation, "k", 9))).await;
-        assert!(replays.iter().all(|replay| matches!(replay, Ok(1))), "{replays:?}");
-    }
+    let replays = join_all((0..20).map(|_| bench.run_on(&operation, "k", 9))).await;
+    assert!(replays.iter().all(|replay| matches!(replay, Ok(1))), "{replays:?}");
     drop(whole_pool);
     assert_eq!(bench.run_on(&operation, "new", 2).await.unwrap(), 2);
 }
@@ -277,9 +275,9 @@ async fn replays_are_answered_while_the_pool_is_exhausted<S: Backend>(bench: Ben
 async fn a_lost_reply_to_the_commit_is_no_success_and_a_retry_finds_out<S: Backend>(bench: Bench<S>) {
     let relay = Relay::to(&bench.url);
     let far = bench.neighbour_at(&relay.url_in_the_clear()).await;
-    let (operation, commit) = (far.waiting_operation(), bench.commit_marker("test").await);
+    let operation = far.waiting_operation();
     let call = operation.call("k").run_on(&far.database, async |db, _| {
-        relay.drop_reply_to(commit);
+        relay.drop_reply_to(b"COMMIT");
         effect::<S>(db, 1).await
     });
     let outcome = call.await;

@@ -1,36 +1,33 @@
 //! The MySQL and MariaDB store.
 
+mod connections;
+mod durability;
 mod leased;
-mod optimistic;
 mod plan;
 mod schema;
 mod script;
 mod transaction;
+mod url;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use onceward::store::{
     BoxFuture, Capacity, Durability, Op, Page, RecordId, Reply, Scan, Store, StoreError, StoreErrorKind,
 };
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
-use sqlx::{Executor, FromRow, MySql, MySqlConnection, MySqlPool, Row as _, SqlStr};
+use sqlx::{AssertSqlSafe, Executor, FromRow, MySql, MySqlPool, Row as _, SqlStr};
 
+use self::connections::{Connections, Loan};
 pub(crate) use self::schema::schema;
 pub(crate) use self::script::Seen;
 use self::script::{NOW, Script, literal};
 use crate::Table;
-use crate::batch::Batch;
-use crate::forecast::Forecast;
-use crate::held::{Held, driver_failure, statement};
+use crate::held::{driver_failure, statement};
 use crate::row::{self, LISTED_COLUMNS, Window};
-use crate::target::{self, Kind, Target};
+use crate::target::{self, Kind, OPEN_TIMEOUT, Target};
 use crate::transaction::Holders;
-
-/// READ COMMITTED takes no gap locks. The timeouts free the locks of a call that was dropped or cut off.
-const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-    SET autocommit = 1, completion_type = 0, innodb_lock_wait_timeout = 1, lock_wait_timeout = 5, wait_timeout = 60,
-    sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'";
 
 const DUPLICATE_KEY: u16 = 1062;
 const TABLE_DENIED: u16 = 1142;
@@ -49,28 +46,25 @@ pub struct MysqlStore {
 
 struct Shared {
     options: MySqlConnectOptions,
-    held: Held<MySql>,
+    connections: Connections,
     location: String,
     unquoted_table: Table,
     table: String,
     max_allowed_packet: usize,
     holders: Holders,
     completion: SqlStr,
-    /// The completion with the commit, which only MariaDB can prepare.
-    commit: SqlStr,
-    lone: optimistic::Lone,
-    is_mariadb: bool,
-    forecast: Forecast,
+    volatile: bool,
 }
 
 impl MysqlStore {
-    /// Opens a `mysql://` or `mariadb://` URL with sqlx's options, `table` and `schema`, and makes or upgrades the
-    /// schema.
+    /// Opens a `mysql://` or `mariadb://` URL, and makes or upgrades the schema. It takes sqlx's options, the TLS
+    /// options of hosted services, `connect_timeout`, `table`, `schema` and `volatile`.
     ///
     /// Cancelling this or any other way to open a store is harmless: the next opening completes the schema.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let (options, table) = Target::options(url, Kind::Mysql)?;
-        Self::connect(options, table).await
+        let target = Target::parse_as(url, Kind::Mysql)?;
+        let (options, connect_timeout) = url::parse(&target.url)?;
+        Self::start(options, target.table, connect_timeout, target.volatile).await
     }
 
     /// Opens the database of this pool. The store makes connections of its own from the pool's connect options.
@@ -80,34 +74,42 @@ impl MysqlStore {
 
     /// Opens this table with these options.
     pub async fn connect(options: MySqlConnectOptions, table: Table) -> Result<Self, StoreError> {
+        Self::start(options, table, None, false).await
+    }
+
+    async fn start(
+        options: MySqlConnectOptions,
+        table: Table,
+        connect_timeout: Option<Duration>,
+        volatile: bool,
+    ) -> Result<Self, StoreError> {
         let location = location(&options, &table);
-        let held = Held::<MySql>::new(options.clone(), Some(SESSION), failure);
-        let (max_allowed_packet, is_mariadb) = target::open(&location, async {
+        let connections = Connections::new(options.clone(), connect_timeout.unwrap_or(OPEN_TIMEOUT));
+        let max_allowed_packet = target::open(&location, async {
             if options.get_database().is_none() && table.schema.is_none() {
                 return Err(StoreError::setup("it names no database, as in mysql://user@host/database"));
             }
-            let mut loan = held.take().await?;
-            let migrated = schema::migrate(&mut loan.connection, &table).await;
-            loan.finish(migrated)?;
-            let (bytes, version): (i64, String) =
-                fetch_one(&held, "SELECT CAST(@@max_allowed_packet AS SIGNED), VERSION()").await?;
-            Ok((usize::try_from(bytes).map_err(StoreError::setup)?, version.contains("MariaDB")))
+            let mut loan = connections.take().await?;
+            schema::migrate(loan.connection(), &table).await?;
+            if !volatile {
+                schema::check(loan.connection(), &table).await?;
+            }
+            let row = loan.connection().fetch_all("SELECT CAST(@@max_allowed_packet AS UNSIGNED)").await;
+            let (bytes,): (u64,) = loan.finish(first_row(row))?;
+            usize::try_from(bytes).map_err(StoreError::setup)
         })
         .await?;
         let (table, unquoted_table) = (table.quoted('`', ""), table);
         let shared = Shared {
             completion: statement(transaction::completion(&table)),
-            commit: statement(transaction::completion_with_commit(&table)),
-            lone: optimistic::Lone::new(&table),
             holders: Holders::default(),
-            forecast: Forecast::default(),
             options,
-            held,
+            connections,
             location,
             unquoted_table,
             table,
             max_allowed_packet,
-            is_mariadb,
+            volatile,
         };
         Ok(Self { shared: Arc::new(shared) })
     }
@@ -146,11 +148,7 @@ impl MysqlStore {
 
     /// Finds expired rows with no lock, and then locks them by id, as writers do. Locking through the index of expiry
     /// would deadlock with them.
-    async fn delete_expired(
-        &self,
-        connection: &mut MySqlConnection,
-        limit: usize,
-    ) -> Result<usize, StoreError> {
+    async fn delete_expired(&self, loan: &mut Loan<'_>, limit: usize) -> Result<usize, StoreError> {
         let (table, mut script) = (&self.shared.table, self.script());
         let (mut passed, mut deleted) = (0, 0);
         while deleted < limit {
@@ -159,13 +157,14 @@ impl MysqlStore {
                 "SELECT id FROM {table} FORCE INDEX (expiry) WHERE done IN (0, 1) AND expires_at <= {NOW} \
                  LIMIT {wanted} OFFSET {passed}"
             ));
-            let expired = ids(script.run(connection).await)?;
+            let expired = ids(script.run(loan.connection()).await)?;
             if expired.is_empty() {
                 break;
             }
+            loan.start_writing().await?;
             script.push("START TRANSACTION").lock_expired(&expired);
-            let locked = ids(script.run(connection).await)?;
-            script.delete(&locked).push("COMMIT").run(connection).await.map_err(failure)?;
+            let locked = ids(script.run(loan.connection()).await)?;
+            script.delete(&locked).push("COMMIT").run(loan.connection()).await.map_err(failure)?;
             deleted += locked.len();
             passed += expired.len() - locked.len();
             if expired.len() < wanted {
@@ -183,16 +182,11 @@ fn ids(rows: sqlx::Result<Vec<sqlx::mysql::MySqlRow>>) -> Result<Vec<RecordId>, 
     rows.map_err(failure)?.iter().map(id).collect()
 }
 
-async fn fetch_one<T>(held: &Held<MySql>, query: &str) -> Result<T, StoreError>
+fn first_row<T>(rows: sqlx::Result<Vec<sqlx::mysql::MySqlRow>>) -> Result<T, StoreError>
 where
     T: for<'r> FromRow<'r, sqlx::mysql::MySqlRow>,
 {
-    held.fetch(query.into())
-        .await?
-        .first()
-        .ok_or(sqlx::Error::RowNotFound)
-        .and_then(T::from_row)
-        .map_err(failure)
+    rows.and_then(|rows| T::from_row(rows.first().ok_or(sqlx::Error::RowNotFound)?)).map_err(failure)
 }
 
 fn error_number(error: &sqlx::Error) -> Option<u16> {
@@ -227,12 +221,7 @@ fn failure(error: sqlx::Error) -> StoreError {
 
 impl Store for MysqlStore {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
-        Box::pin(async move {
-            let (mut loan, mut batch) = (self.shared.held.take().await?, Batch::new(ops));
-            let outcome = self.rounds(&mut loan.connection, &mut batch).await;
-            loan.finish(outcome).map_err(|error| batch.failed(error))?;
-            Ok(batch.finish())
-        })
+        Box::pin(self.apply_leased(ops))
     }
 
     fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
@@ -248,7 +237,9 @@ impl Store for MysqlStore {
                 "SET @now = {NOW}; SELECT CAST(@now AS SIGNED); SELECT {LISTED_COLUMNS} FROM {table} FORCE INDEX {source} \
                  expires_at > @now AND id > {after} AND id <= {last} ORDER BY id LIMIT {limit}"
             );
-            let seen = Seen::from_rows(self.shared.held.fetch(script).await?)?;
+            let mut loan = self.shared.connections.take().await?;
+            let rows = loan.connection().fetch_all(AssertSqlSafe(script)).await;
+            let seen = Seen::from_rows(loan.finish(rows.map_err(failure))?)?;
             let mut records: Vec<_> = seen.records.into_iter().collect();
             records.sort_unstable_by_key(|(id, _)| *id);
             Ok(window.page(records))
@@ -257,23 +248,35 @@ impl Store for MysqlStore {
 
     fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
         Box::pin(async move {
-            let mut loan = self.shared.held.take().await?;
-            let deleted = self.delete_expired(&mut loan.connection, limit).await;
+            let mut loan = self.shared.connections.take().await?;
+            let deleted = self.delete_expired(&mut loan, limit).await;
             loan.finish(deleted)
         })
     }
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
         Box::pin(async move {
-            let query = "SELECT VERSION(), CAST(@@innodb_flush_log_at_trx_commit AS SIGNED), \
-                CAST(@@log_bin AS SIGNED), CAST(@@sync_binlog AS SIGNED)";
-            let (version, flush, log_bin, sync): (String, i64, i64, i64) =
-                fetch_one(&self.shared.held, query).await?;
-            let binlog = if log_bin == 0 { "no binary log".into() } else { format!("sync_binlog={sync}") };
-            let detail = format!("MySQL {version} with innodb_flush_log_at_trx_commit={flush} and {binlog}");
-            // Recovery rolls back what the binary log has lost.
-            Ok(Durability { durable: matches!(flush, 1 | 3) && (log_bin == 0 || sync == 1), detail })
+            let mut loan = self.shared.connections.take().await?;
+            let durability = durability::ask(loan.connection()).await;
+            loan.finish(durability)
         })
+    }
+
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async move {
+            // A refused login is an outage, and says nothing about the records.
+            let mut loan = self.shared.connections.take().await.map_err(StoreError::not_applied)?;
+            let checked = schema::check(loan.connection(), &self.shared.unquoted_table).await;
+            loan.finish(checked)
+        })
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.shared.volatile
+    }
+
+    fn generation(&self) -> u64 {
+        self.shared.connections.generation()
     }
 
     fn location(&self) -> String {

@@ -3,7 +3,7 @@
 //! InnoDB can't insert without waiting for an uncommitted row, but it can show that row to a dirty read. So rivals
 //! are found by looking first, and one that slips in after the look costs a lock timeout.
 
-use onceward::store::{Action, Effect, Op, Record, RecordId, Reply, StoreError};
+use onceward::store::{Action, Effect, Op, Record, RecordId, StoreError};
 use sqlx::MySqlConnection;
 
 use super::script::{Script, Seen};
@@ -30,17 +30,6 @@ pub(super) struct Plan<'a> {
     inserts: Vec<(RecordId, Record)>,
 }
 
-/// What is left to write once the rows are locked.
-#[derive(Default)]
-pub(super) struct Writes {
-    pub(super) overwrites: Vec<(RecordId, Record)>,
-    /// Overwrites that leave the head as it is.
-    pub(super) amendments: Vec<(RecordId, Record)>,
-    pub(super) deletes: Vec<RecordId>,
-    /// The positions of the operations that are applied if all this is.
-    pub(super) applied: Vec<usize>,
-}
-
 impl<'a> Plan<'a> {
     /// Adds an operation. With `insert`, a claim tries to make its row.
     pub(super) fn add(&mut self, at: usize, op: &'a Op, insert: bool, seen: &Seen) {
@@ -50,8 +39,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.ops.len()
+    pub(super) fn ops(&self) -> &[(usize, &'a Op)] {
+        &self.ops
     }
 
     pub(super) fn only_inserts(&self) -> bool {
@@ -62,12 +51,7 @@ impl<'a> Plan<'a> {
         &self.inserts
     }
 
-    /// The ids that it inserts, and its other ids.
-    pub(super) fn ids(&self) -> (Vec<RecordId>, Vec<RecordId>) {
-        self.ops.iter().map(|(_, op)| op.id).partition(|id| self.insert_of(id).is_some())
-    }
-
-    fn insert_of(&self, id: &RecordId) -> Option<&Record> {
+    pub(super) fn insert_of(&self, id: &RecordId) -> Option<&Record> {
         self.inserts.binary_search_by_key(id, |(id, _)| *id).ok().map(|index| &self.inserts[index].1)
     }
 
@@ -76,47 +60,35 @@ impl<'a> Plan<'a> {
         let ids: Vec<_> = self.ops.iter().map(|(_, op)| op.id).collect();
         script.insert(&self.inserts, true).read(&ids, locking).read_time();
     }
+}
 
-    /// Judges by the locked rows. An operation whose row is not among them stays pending, unless it is an
-    /// insert and `all_inserted` says that they all made their rows.
-    pub(super) fn judge(
-        &self,
-        batch: &mut Batch<'_>,
-        before: &Seen,
-        locked: &Seen,
-        all_inserted: bool,
-    ) -> Writes {
-        let mut writes = Writes::default();
-        for (at, op) in &self.ops {
-            let stored = locked.records.get(&op.id);
-            let inserted = self.insert_of(&op.id).is_some_and(|made| {
-                let was_there = before.writers.get(&op.id).is_some_and(|(owner, _)| *owner == made.owner);
-                all_inserted
-                    || (stored.is_some_and(|stored| stored.version() == made.version()) && !was_there)
-            });
-            if inserted {
-                writes.applied.push(*at);
-                continue;
-            }
-            let Some(stored) = stored else { continue };
-            let Some(effect) = batch.judge(*at, Some(stored), locked.now) else { continue };
-            writes.applied.push(*at);
-            match effect {
-                Effect::Amend(write) if stored.head.len() >= write.head.len() => {
-                    writes.amendments.push((op.id, write.record(locked.now)));
-                }
-                Effect::Put(write) | Effect::Amend(write) => {
-                    writes.overwrites.push((op.id, write.record(locked.now)))
-                }
-                _ => writes.deletes.push(op.id),
-            }
-        }
-        writes
-    }
+/// What is left to write once the rows are locked.
+#[derive(Default)]
+pub(super) struct Writes {
+    /// The records that claims and takeovers put in place of others.
+    pub(super) overwrites: Vec<(RecordId, Record)>,
+    /// Holders' updates that bring a longer head.
+    pub(super) extensions: Vec<(RecordId, Record)>,
+    /// Holders' updates that leave the head as it is.
+    pub(super) amendments: Vec<(RecordId, Record)>,
+    pub(super) deletes: Vec<RecordId>,
+    /// The positions of the operations that all this is for.
+    pub(super) positions: Vec<usize>,
 }
 
 impl Writes {
-    pub(super) fn answer(self, batch: &mut Batch<'_>) {
-        self.applied.into_iter().for_each(|at| batch.answer(at, Reply::Applied));
+    /// Answers an operation by its locked row, or notes what it writes. If the row is not there, it stays pending.
+    pub(super) fn judge(&mut self, batch: &mut Batch<'_>, at: usize, op: &Op, locked: &Seen) {
+        let Some(stored) = locked.records.get(&op.id) else { return };
+        match batch.judge(at, Some(stored), locked.now) {
+            Some(Effect::Put(write)) => self.overwrites.push((op.id, write.record(locked.now))),
+            Some(Effect::Amend(write)) if write.head.len() > stored.head.len() => {
+                self.extensions.push((op.id, write.record(locked.now)));
+            }
+            Some(Effect::Amend(write)) => self.amendments.push((op.id, write.record(locked.now))),
+            Some(Effect::Delete) => self.deletes.push(op.id),
+            Some(Effect::Show | Effect::Answer(_)) | None => return,
+        }
+        self.positions.push(at);
     }
 }

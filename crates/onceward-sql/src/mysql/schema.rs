@@ -3,33 +3,64 @@
 use onceward::store::{StoreError, StoreErrorKind};
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, Row};
 
-use super::{NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
+use super::{DEADLOCK, DUPLICATE_KEY, NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
 use crate::Table;
 use crate::held::may_not_migrate;
 use crate::table::Schema;
-use crate::target::OPEN_TIMEOUT;
 
 pub(crate) fn schema(table: &Table) -> Schema {
     let migrations = [include_str!("v1.sql")].map(|step| step.replace("{table}", &table.quoted('`', "")));
     Schema { versions: table.quoted('`', "_schema"), migrations: migrations.into() }
 }
 
-/// After an error the connection must be closed, which frees the lock.
+/// It takes no named lock, which would hold on only one node of a cluster. Instances that start together run the same
+/// harmless script, and one that loses the race for the version's row looks again. The caller bounds the time.
 pub(super) async fn migrate(connection: &mut MySqlConnection, table: &Table) -> Result<(), StoreError> {
     let schema = schema(table);
-    if schema.upgrade(version(connection, &schema).await?)?.is_none() {
-        return Ok(());
+    while let Some(script) = schema.upgrade(version(connection, &schema).await?)? {
+        match connection.execute(AssertSqlSafe(script)).await {
+            Ok(_) => break,
+            Err(error) if matches!(error_number(&error), Some(DEADLOCK | DUPLICATE_KEY)) => {}
+            Err(error) => {
+                let error = failure(error);
+                return Err(if error.kind() == StoreErrorKind::Setup {
+                    may_not_migrate(error)
+                } else {
+                    error
+                });
+            }
+        }
     }
-    // The wait outlasts the timeout of the whole opening, so it never ends without the lock.
-    let lock = format!("DO GET_LOCK('onceward migration', {})", 2 * OPEN_TIMEOUT.as_secs());
-    connection.execute(AssertSqlSafe(lock)).await.map_err(failure)?;
-    if let Some(script) = schema.upgrade(version(connection, &schema).await?)? {
-        connection.execute(AssertSqlSafe(script)).await.map_err(|error| match failure(error) {
-            error if error.kind() == StoreErrorKind::Setup => may_not_migrate(error),
-            error => error,
-        })?;
+    Ok(())
+}
+
+/// Fails unless the table is still there, with an engine that keeps what it commits, and a schema that is not newer.
+pub(super) async fn check(connection: &mut MySqlConnection, table: &Table) -> Result<(), StoreError> {
+    let database = table.schema.as_ref().map_or("DATABASE()".into(), |name| format!("'{name}'"));
+    let query = format!(
+        "SELECT ENGINE FROM information_schema.TABLES WHERE TABLE_SCHEMA = {database} AND TABLE_NAME = '{}'",
+        table.name
+    );
+    let rows = connection.fetch_all(AssertSqlSafe(query)).await.map_err(failure)?;
+    let engine = rows.first().map(|row| row.try_get_unchecked::<Option<&str>, _>(0)).transpose();
+    let name = table.quoted('`', "");
+    match engine.map_err(failure)?.flatten() {
+        Some("InnoDB") => {}
+        Some(engine) => {
+            return Err(StoreError::setup(format!(
+                "the table {name} has the engine {engine}, and only InnoDB is known to keep its records: \
+                 run ALTER TABLE {name} ENGINE = InnoDB"
+            )));
+        }
+        None => {
+            return Err(StoreError::setup(format!(
+                "the table {name} is gone, or this role may not see it: restore it or the grant, or apply the output \
+                 of `onceward migrate --print` to go on without its records"
+            )));
+        }
     }
-    connection.execute("DO RELEASE_LOCK('onceward migration')").await.map(drop).map_err(failure)
+    let schema = schema(table);
+    schema.upgrade(version(connection, &schema).await?).map(drop)
 }
 
 async fn version(connection: &mut MySqlConnection, schema: &Schema) -> Result<i64, StoreError> {

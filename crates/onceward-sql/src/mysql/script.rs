@@ -2,15 +2,15 @@
 //! large record is bound, since hex would double it.
 
 use std::collections::HashMap;
-use std::fmt::{self, Write as _};
+use std::fmt::Write as _;
 
 use onceward::Timestamp;
-use onceward::store::{Owner, Record, RecordId, StoreError, Write};
+use onceward::store::{Owner, Record, RecordId, StoreError, Version};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
 
 use super::failure;
-use crate::row::{self, COLUMNS, Row, millis};
+use crate::row::{self, COLUMNS, Row};
 
 /// The server's time in milliseconds. `UNIX_TIMESTAMP(NOW())` is ambiguous in a time zone with summer time.
 pub(super) const NOW: &str = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)";
@@ -22,7 +22,7 @@ const LIST: usize = 500;
 const FRAMING: usize = 256;
 
 /// The most bytes of head and result that travel as text.
-pub(super) const LARGEST_LITERAL: usize = 64 << 10;
+const LARGEST_LITERAL: usize = 64 << 10;
 
 const ALL_BUT_HEAD: &str = "owner = VALUES(owner), result = VALUES(result), lease_until = VALUES(lease_until), \
     expires_at = VALUES(expires_at), done = VALUES(done), transactional = VALUES(transactional)";
@@ -30,6 +30,16 @@ const ALL_BUT_HEAD: &str = "owner = VALUES(owner), result = VALUES(result), leas
 /// Reads the row of [`Script::insert_noting_duplicates`].
 pub(super) fn all_were_free(row: Option<&MySqlRow>) -> bool {
     row.is_some_and(|free| matches!(free.try_get::<i64, _>(0), Ok(1)))
+}
+
+/// Reads the rows of [`Script::read_versions`].
+pub(super) fn versions(rows: &[MySqlRow]) -> Result<HashMap<RecordId, Version>, StoreError> {
+    let version = |found| {
+        let (id, owner, lease_until, done) = <(&[u8], &[u8], i64, bool)>::from_row(found).map_err(failure)?;
+        let (id, owner) = (id.try_into().map_err(row::malformed)?, owner.try_into().map_err(row::malformed)?);
+        Ok((RecordId(id), Version { owner: Owner(owner), lease_until: Timestamp(lease_until), done }))
+    };
+    rows.iter().map(version).collect()
 }
 
 /// Refuses a statement of this size if the server would close the connection, and with it the caller's transaction.
@@ -102,6 +112,11 @@ impl<'a> Script<'a> {
         self.for_ids(select, ids, &format!("AND NOT (done AND expires_at <= {NOW})"))
     }
 
+    /// Reads the records' versions, for [`versions`].
+    pub(super) fn read_versions(&mut self, ids: &[RecordId]) -> &mut Self {
+        self.for_ids("SELECT id, owner, lease_until, done", ids, "")
+    }
+
     /// Locks and gives the ids of the records that are still expired and that nobody holds.
     pub(super) fn lock_expired(&mut self, ids: &[RecordId]) -> &mut Self {
         self.for_ids("SELECT id", ids, &format!("AND expires_at <= {NOW} FOR UPDATE SKIP LOCKED"))
@@ -120,14 +135,10 @@ impl<'a> Script<'a> {
         self.upsert(records, transactional, "id = id")
     }
 
-    /// The same, and gives one row for [`all_were_free`].
-    pub(super) fn insert_noting_duplicates(
-        &mut self,
-        records: &[(RecordId, Record)],
-        transactional: bool,
-    ) -> &mut Self {
+    /// The same in an application's transaction, and gives one row for [`all_were_free`].
+    pub(super) fn insert_noting_duplicates(&mut self, records: &[(RecordId, Record)]) -> &mut Self {
         self.push("SET @onceward_free = 1")
-            .upsert(records, transactional, "lease_until = lease_until + (@onceward_free := 0)")
+            .upsert(records, true, "lease_until = lease_until + (@onceward_free := 0)")
             .push("SELECT CAST(@onceward_free AS SIGNED)")
     }
 
@@ -159,7 +170,7 @@ impl<'a> Script<'a> {
         transactional: bool,
         assignments: &str,
     ) -> &mut Self {
-        let start = insert_into(self.table);
+        let start = format!("INSERT INTO {} ({COLUMNS}, done, transactional) VALUES ", self.table);
         let end = format!(" ON DUPLICATE KEY UPDATE {assignments}");
         let mut rows = String::new();
         for (id, record) in records {
@@ -210,39 +221,16 @@ impl<'a> Script<'a> {
     }
 }
 
-/// The start of a statement that inserts rows.
-pub(super) fn insert_into(table: &str) -> String {
-    format!("INSERT INTO {table} ({COLUMNS}, done, transactional) VALUES ")
-}
-
 fn values(id: &RecordId, record: &Record, transactional: bool) -> String {
     let mut row = String::with_capacity(160 + 2 * record.size());
-    let times = format_args!("{},{}", record.lease_until.0, record.expires_at.0);
-    push_row(&mut row, id, &record.owner, (&record.head, record.result.as_deref()), times, transactional);
-    row
-}
-
-/// Adds a row whose times the server works out.
-pub(super) fn push_new_row(text: &mut String, id: &RecordId, write: &Write, transactional: bool) {
-    let (lease, keep) = (millis(write.lease), millis(write.keep));
-    let times = format_args!("{NOW}+{lease},lease_until+{keep}");
-    push_row(text, id, &write.owner, (&write.head, write.result.as_deref()), times, transactional);
-}
-
-fn push_row(
-    text: &mut String,
-    id: &RecordId,
-    owner: &Owner,
-    (head, result): (&[u8], Option<&[u8]>),
-    times: fmt::Arguments<'_>,
-    transactional: bool,
-) {
-    text.push('(');
-    for bytes in [Some(&id.0[..]), Some(&owner.0), Some(head), result] {
-        push_literal(text, bytes);
-        text.push(',');
+    row.push('(');
+    for bytes in [Some(&id.0[..]), Some(&record.owner.0), Some(&record.head), record.result.as_deref()] {
+        push_literal(&mut row, bytes);
+        row.push(',');
     }
-    _ = write!(text, "{times},{},{})", u8::from(result.is_some()), u8::from(transactional));
+    let (done, transactional) = (u8::from(record.result.is_some()), u8::from(transactional));
+    _ = write!(row, "{},{},{done},{transactional})", record.lease_until.0, record.expires_at.0);
+    row
 }
 
 /// What a script read.
@@ -274,8 +262,9 @@ impl Seen {
         Ok(seen)
     }
 
-    pub(super) fn shows_no_trace_of(&self, id: RecordId) -> bool {
-        !self.records.contains_key(&id) && !self.writers.contains_key(&id)
+    /// Whether the stored record is the one that was `made`.
+    pub(super) fn shows(&self, id: &RecordId, made: &Record) -> bool {
+        self.records.get(id).is_some_and(|stored| stored.version() == made.version())
     }
 
     /// If a write to this record is not committed, whether an application's transaction made it.

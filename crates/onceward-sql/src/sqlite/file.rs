@@ -72,10 +72,7 @@ fn create(path: &Path) -> Result<(), StoreError> {
     // Closing a file drops all of this process's locks on it, so no other store may open it before it is closed.
     static CREATING: Mutex<()> = Mutex::new(());
     let _creating = CREATING.lock();
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    match options.write(true).create_new(true).open(path) {
+    match private_file().write(true).create_new(true).open(path) {
         Ok(_) => Ok(()),
         Err(_) if path.is_dir() => Err(StoreError::setup("it is a folder: name a file in it")),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
@@ -84,6 +81,14 @@ fn create(path: &Path) -> Result<(), StoreError> {
         }
         Err(error) => Err(StoreError::setup(format!("can't create the file: {error}"))),
     }
+}
+
+/// Options that make a file which only its owner can read.
+pub(super) fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
 }
 
 fn use_wal(connection: &Connection) -> Result<(), StoreError> {

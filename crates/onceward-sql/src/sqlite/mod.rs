@@ -1,27 +1,31 @@
 //! The SQLite store.
 
 mod file;
+mod identity;
 mod lock;
 mod records;
+mod reserve;
 mod transaction;
 mod wal;
 mod worker;
+mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use onceward::store::{
-    Action, BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError, Write,
-};
+use onceward::store::{Action, BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
 use onceward::{Clock, SystemClock};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, SqlitePool};
 
 pub(crate) use self::file::schema;
+use self::identity::Identity;
 use self::records::Records;
+use self::reserve::Reserve;
 use self::wal::Checkpoints;
 use self::worker::Worker;
+use self::writer::Writer;
 use crate::Table;
 use crate::batch::Batch;
 use crate::row::Window;
@@ -41,7 +45,9 @@ struct Shared {
     options: SqliteConnectOptions,
     table: Table,
     location: String,
-    writer: Worker<(Records, Checkpoints)>,
+    identity: Identity,
+    volatile: bool,
+    writer: Worker<Writer>,
     /// Answers replays and scans, so that they never queue behind the write lock.
     reader: Worker<Records>,
     holders: Holders,
@@ -50,13 +56,13 @@ struct Shared {
 }
 
 impl SqliteStore {
-    /// Opens `sqlite://relative.db`, `sqlite:///absolute.db` or `sqlite:relative.db`, with an optional `?table=`.
-    /// A missing file is made, with mode 0600, and so is the schema.
+    /// Opens `sqlite://relative.db`, `sqlite:///absolute.db` or `sqlite:relative.db`, with the options `table` and
+    /// `volatile`. A missing file is made, with mode 0600, and so is the schema.
     ///
     /// Cancelling this or any other way to open a store is harmless: the schema is made whole or not at all.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
         let (options, table) = Target::options(url, Kind::Sqlite)?;
-        Self::connect(options, table).await
+        Self::start(options, table, Target::parse(url)?.volatile).await
     }
 
     /// Opens the file at this path, as [`open`](Self::open) does.
@@ -71,20 +77,28 @@ impl SqliteStore {
 
     /// Opens this table in the file that the options name, as [`open`](Self::open) does.
     pub async fn connect(options: SqliteConnectOptions, table: Table) -> Result<Self, StoreError> {
+        Self::start(options, table, false).await
+    }
+
+    async fn start(options: SqliteConnectOptions, table: Table, volatile: bool) -> Result<Self, StoreError> {
         check_is_file(&options)?;
         let path = std::path::absolute(options.get_filename()).map_err(StoreError::setup)?;
         let location = location(&path, &table);
-        let options = options.filename(&path);
+        // If the file is deleted, a pool must not make an empty one in its place.
+        let options = options.filename(&path).create_if_missing(false);
         let shown = location.clone();
         let opening = tokio::task::spawn_blocking(move || {
             let writer = Records::for_writing(file::prepare(&path, &table)?, &table)?;
             let checkpoints = Checkpoints::start(file::connect(&path)?)?;
-            let writer = Worker::spawn("onceward-write", (writer, checkpoints))?;
+            let reserve = Reserve::of(&path).map_err(StoreError::setup)?;
+            let writer = Worker::spawn("onceward-write", Writer::new(writer, checkpoints, reserve))?;
             let reader = Worker::spawn("onceward-read", Records::new(file::connect(&path)?, &table)?)?;
             Ok(Shared {
                 options,
                 table,
                 location,
+                identity: Identity::of(&path).map_err(StoreError::setup)?,
+                volatile,
                 writer,
                 reader,
                 holders: Holders::default(),
@@ -124,37 +138,32 @@ impl SqliteStore {
         {
             return Ok(replies);
         }
-        let bytes = ops.iter().filter_map(|op| op.action.write()).map(Write::size).sum();
-        self.write(move |records, clock, gone| {
-            if writer_looks && let Some(replies) = records.replay(&ops, clock.now())? {
-                return Ok((replies, 0, 0));
+        let store = self.clone();
+        let writing = self.shared.writer.run(move |writer, gone| {
+            if writer_looks && let Some(replies) = writer.records.replay(&ops, store.clock.now())? {
+                return Ok(replies);
             }
-            Ok((records.apply(&ops, clock, gone)?, ops.len(), bytes))
-        })
-        .await
+            if ops.iter().any(|op| matches!(op.action, Action::Claim(_) | Action::TakeOver(..))) {
+                store.check_before_claiming()?;
+            }
+            writer.apply(&ops, &*store.clock, gone)
+        });
+        writing.await
+    }
+
+    /// The engine checks only every few seconds, and each key that ran meanwhile could run again.
+    fn check_before_claiming(&self) -> Result<(), StoreError> {
+        if self.shared.volatile {
+            Ok(())
+        } else {
+            self.shared.identity.check().map_err(StoreError::not_applied)
+        }
     }
 
     /// The replies, if no operation has anything to write.
     async fn replay(&self, ops: Arc<[Op]>) -> Result<Option<Vec<Reply>>, StoreError> {
         let clock = self.clock.clone();
         self.shared.reader.run(move |records, _| records.replay(&ops, clock.now())).await
-    }
-
-    /// Runs a job that gives its outcome, and the rows and bytes that it wrote.
-    async fn write<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&Records, &dyn Clock, worker::Gone<'_>) -> Result<(T, usize, usize), StoreError>
-        + Send
-        + 'static,
-    ) -> Result<T, StoreError> {
-        let clock = self.clock.clone();
-        let writing = self.shared.writer.run(move |(records, checkpoints), gone| {
-            checkpoints.keep_up();
-            let (outcome, rows, bytes) = job(records, &*clock, gone)?;
-            checkpoints.wrote(rows, bytes);
-            Ok(outcome)
-        });
-        writing.await
     }
 }
 
@@ -209,9 +218,8 @@ impl Store for SqliteStore {
     }
 
     fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
-        Box::pin(self.write(move |records, clock, gone| {
-            records.sweep(limit, clock.now(), gone).map(|deleted| (deleted, deleted, 0))
-        }))
+        let clock = self.clock.clone();
+        Box::pin(self.shared.writer.run(move |writer, gone| writer.sweep(limit, &*clock, gone)))
     }
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
@@ -222,6 +230,19 @@ impl Store for SqliteStore {
             let detail = format!("SQLite {version} with journal_mode={journal} and synchronous={level}");
             Ok(Durability { durable, detail })
         }))
+    }
+
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async { self.shared.identity.check() })
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.shared.volatile
+    }
+
+    fn generation(&self) -> u64 {
+        // Its connections are opened once.
+        0
     }
 
     fn location(&self) -> String {

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use onceward::store::{Effect, Op, Page, Record, RecordId, Reply, StoreError};
+use onceward::store::{Action, Effect, Op, Page, Record, RecordId, Reply, StoreError};
 use onceward::{Clock, Timestamp};
 use rusqlite::{CachedStatement, Connection, OptionalExtension, Transaction, TransactionBehavior, params};
 
 use super::file::{BUSY_TIMEOUT, failure, is_busy};
+use super::reserve::{Reserve, WriteError};
 use super::worker::Gone;
 use crate::Table;
 use crate::row::{self, COLUMNS, LISTED_COLUMNS, Row, Window};
@@ -14,6 +15,13 @@ use crate::row::{self, COLUMNS, LISTED_COLUMNS, Row, Window};
 /// How often a writer tries for the lock. SQLite's own waiting backs off to 100 ms, and starves beside a busy
 /// process.
 const LOCK_POLL: Duration = Duration::from_micros(500);
+
+/// What a batch does with claims that would make a record.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NewKeys {
+    Write,
+    Refuse,
+}
 
 pub(super) struct Records {
     connection: Connection,
@@ -76,14 +84,16 @@ impl Records {
     pub(super) fn apply(
         &self,
         ops: &[Op],
+        new_keys: NewKeys,
+        reserve: &Reserve,
         clock: &dyn Clock,
         gone: Gone<'_>,
-    ) -> Result<Vec<Reply>, StoreError> {
-        let transaction = self.lock(BUSY_TIMEOUT, gone).map_err(failure)?;
+    ) -> Result<Vec<Reply>, WriteError> {
+        let transaction = self.lock(BUSY_TIMEOUT, gone)?;
         if gone() {
-            return Err(StoreError::not_applied("the caller has gone"));
+            return Err(StoreError::not_applied("the caller has gone").into());
         }
-        let now = clock.now();
+        let (now, bytes_before, mut has_new_keys) = (clock.now(), self.database_bytes()?, false);
         let (mut select, mut insert) = (self.statement(&self.select)?, self.statement(&self.insert)?);
         let mut update = self.statement(&self.update)?;
         let mut replies = Vec::with_capacity(ops.len());
@@ -95,7 +105,7 @@ impl Records {
                 }
                 (Effect::Put(write) | Effect::Amend(write), _) => (write, &write.head[..]),
                 (Effect::Delete, _) => {
-                    self.statement(&self.delete)?.execute([rowid]).map_err(failure)?;
+                    self.statement(&self.delete)?.execute([rowid])?;
                     replies.push(Reply::Applied);
                     continue;
                 }
@@ -108,6 +118,13 @@ impl Records {
                     continue;
                 }
             };
+            if matches!(op.action, Action::Claim(_)) {
+                if new_keys == NewKeys::Refuse {
+                    replies.push(Reply::Full);
+                    continue;
+                }
+                has_new_keys = true;
+            }
             let (owner, result, lease_until) = (write.owner.0, write.result.as_deref(), now + write.lease);
             let expires_at = lease_until + write.keep;
             match rowid {
@@ -115,31 +132,40 @@ impl Records {
                     update.execute(params![rowid, owner, head, result, lease_until.0, expires_at.0])
                 }
                 None => insert.execute(params![op.id.0, owner, head, result, lease_until.0, expires_at.0]),
-            }
-            .map_err(failure)?;
+            }?;
             replies.push(Reply::Applied);
         }
-        transaction.commit().map_err(failure)?;
+        let bytes = self.database_bytes()?;
+        if bytes > bytes_before {
+            reserve.cover(bytes, has_new_keys)?;
+        }
+        transaction.commit()?;
         Ok(replies)
     }
 
     /// Deletes expired rows. While another connection writes, it leaves them for the next sweep.
-    pub(super) fn sweep(&self, limit: usize, now: Timestamp, gone: Gone<'_>) -> Result<usize, StoreError> {
+    pub(super) fn sweep(&self, limit: usize, now: Timestamp, gone: Gone<'_>) -> Result<usize, WriteError> {
         /// Long enough to get between the batches of another process.
         const WAIT: Duration = Duration::from_millis(50);
         let transaction = match self.lock(WAIT, gone) {
             Err(error) if is_busy(&error) => return Ok(0),
-            other => other.map_err(failure)?,
+            other => other?,
         };
         let mut deleted = 0;
         for expired in &self.sweep {
             let room = i64::try_from(limit - deleted).unwrap_or(i64::MAX);
             let mut delete =
                 self.statement(&format!("DELETE FROM {} WHERE rowid IN ({expired})", self.table))?;
-            deleted += delete.execute([now.0, room]).map_err(failure)?;
+            deleted += delete.execute([now.0, room])?;
         }
-        transaction.commit().map_err(failure)?;
+        transaction.commit()?;
         Ok(deleted)
+    }
+
+    /// The size that the database has once its log is copied into it.
+    pub(super) fn database_bytes(&self) -> Result<u64, StoreError> {
+        let ask = |pragma| self.statement(pragma)?.query_row([], |row| row.get::<_, u32>(0)).map_err(failure);
+        Ok(u64::from(ask("PRAGMA page_count")?) * u64::from(ask("PRAGMA page_size")?))
     }
 
     pub(super) fn scan(

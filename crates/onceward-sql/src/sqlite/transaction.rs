@@ -12,7 +12,7 @@ use super::file::BUSY_TIMEOUT;
 use super::{SqliteStore, location, lock};
 use crate::batch::Batch;
 use crate::row::{self, COLUMNS, Row};
-use crate::transaction::{Dialect, Hold, Isolation, Steps, begin_script};
+use crate::transaction::{Dialect, Hold, Holders, Isolation, Steps, begin_script};
 
 /// Rows in one statement, which may have 32,766 parameters.
 const CHUNK: usize = 1_000;
@@ -94,6 +94,10 @@ impl Steps<SqliteConnection> for SqliteStore {
         StoreError::new(kind, format!("SQLite: {error}"))
     }
 
+    fn holders(&self) -> Holders {
+        self.shared.holders.clone()
+    }
+
     fn location_through(&self, options: &SqliteConnectOptions) -> String {
         location(options.get_filename(), &self.shared.table)
     }
@@ -162,8 +166,11 @@ impl Steps<SqliteConnection> for SqliteStore {
             if has_ops {
                 self.replay_committed(batch).await?;
             }
+            if !batch.is_answered() {
+                self.check_before_claiming()?;
+            }
             for (at, op) in batch.pending() {
-                if !hold.take(&self.shared.holders, op.id) && rivals == Rivals::Report {
+                if !hold.take(op.id) && rivals == Rivals::Report {
                     batch.answer(at, Reply::Locked);
                 }
             }

@@ -42,6 +42,18 @@ impl Checkpoints {
         }
     }
 
+    /// Copies all of the log and gives its space back. It fails if a reader still uses the log, or the database has no
+    /// room to grow.
+    pub(super) fn truncate(&mut self) -> bool {
+        let (finished, wait) = mpsc::channel();
+        self.worker.post(move |connection| {
+            let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+            _ = finished.send(matches!(is_blocked, Ok(false)));
+        });
+        self.pages = 0;
+        wait.recv().unwrap_or(false)
+    }
+
     /// Called by the writer between transactions.
     pub(super) fn keep_up(&mut self) {
         if self.pages < STRIDE {

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use onceward::store::{BoxFuture, RecordId, Rivals, Store, StoreError, Write};
 use sqlx::Database;
 
-use super::{Hold, Isolation};
+use super::{Hold, Holders, Isolation};
 use crate::batch::Batch;
 
 /// One of this crate's three stores, for code that is generic over them. It is sealed.
@@ -27,7 +27,7 @@ pub trait Steps<C: sqlx::Connection>: 'static {
     /// number of lost `begin`s takes the count past it.
     const PINS_COUNT: bool = false;
 
-    /// Whether [`screen`](Self::screen) answers replays more cheaply than a leased batch would.
+    /// Whether [`screen`](Self::screen) answers replays, so that the engine need not read first.
     const READS_FIRST: bool = false;
 
     /// A statement that fails unless the transaction that the engine began is still sound.
@@ -37,6 +37,12 @@ pub trait Steps<C: sqlx::Connection>: 'static {
     const RESTORE: Option<&'static str> = None;
 
     fn failure(error: sqlx::Error) -> StoreError;
+
+    /// The table of the records that its units hold. Where the database tells of rivals at once, only the units of one
+    /// pool need to share a table, and each call may give a new one.
+    fn holders(&self) -> Holders {
+        Holders::default()
+    }
 
     /// The location that the store would have if it were opened with these options.
     fn location_through(&self, options: &C::Options) -> String;
@@ -86,17 +92,6 @@ pub trait Steps<C: sqlx::Connection>: 'static {
         Box::pin(async { Ok(()) })
     }
 
-    /// Begins a transaction through sqlx's manager together with the batch's claim, if it can, and says whether it did.
-    fn begin_claiming<'a>(
-        &'a self,
-        _: &'a mut C,
-        _: Option<Isolation>,
-        _: &'a mut Batch<'_>,
-        _: &'a mut Hold,
-    ) -> Step<'a, bool> {
-        Box::pin(async { Ok(false) })
-    }
-
     /// Applies the pending claims and takeovers.
     fn claim<'a>(
         &'a self,
@@ -108,10 +103,4 @@ pub trait Steps<C: sqlx::Connection>: 'static {
 
     /// Completes a claim of this transaction, expired or not, and says whether it was still there.
     fn complete<'a>(&'a self, connection: &'a mut C, id: RecordId, write: &'a Write) -> Step<'a, bool>;
-
-    /// The same in one round trip with the commit of an engine's transaction and with [`RESTORE`](Self::RESTORE), if
-    /// the server can. It leaves sqlx's count as it is.
-    fn complete_and_commit<'a>(&'a self, _: &'a mut C, _: RecordId, _: &'a Write) -> Option<Step<'a>> {
-        None
-    }
 }

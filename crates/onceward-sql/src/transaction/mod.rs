@@ -16,11 +16,11 @@ use sqlx::Pool;
 
 pub use self::dialect::Dialect;
 pub(crate) use self::dialect::{Connection, Steps};
-pub(crate) use self::hold::Hold;
-#[cfg(any(feature = "sqlite", feature = "mysql"))]
-pub(crate) use self::hold::Holders;
+pub(crate) use self::hold::{Hold, Holders};
 #[cfg(feature = "sqlite")]
 pub(crate) use self::savepoints::begin_script;
+#[cfg(feature = "mysql")]
+pub(crate) use self::savepoints::guard_savepoint;
 pub use self::unit::SqlTransaction;
 use self::verify::Verifier;
 
@@ -60,6 +60,7 @@ pub struct SqlDatabase<S: Dialect> {
     pool: Pool<S::Db>,
     isolation: Option<Isolation>,
     verifier: Arc<Verifier>,
+    holders: Holders,
 }
 
 impl<S: Dialect> Clone for SqlDatabase<S> {
@@ -69,6 +70,7 @@ impl<S: Dialect> Clone for SqlDatabase<S> {
             pool: self.pool.clone(),
             isolation: self.isolation,
             verifier: self.verifier.clone(),
+            holders: self.holders.clone(),
         }
     }
 }
@@ -81,7 +83,8 @@ impl<S: Dialect> fmt::Debug for SqlDatabase<S> {
 
 impl<S: Dialect> SqlDatabase<S> {
     pub(crate) fn new(store: S, pool: Pool<S::Db>) -> Self {
-        Self { verifier: Arc::new(Verifier::new(&store, &pool)), store, pool, isolation: None }
+        let (verifier, holders) = (Arc::new(Verifier::new(&store, &pool)), store.holders());
+        Self { store, pool, isolation: None, verifier, holders }
     }
 
     /// Begins transactions at this level, and not at the database's default.
@@ -105,7 +108,7 @@ impl<S: Dialect> Database for SqlDatabase<S> {
     }
 
     async fn begin(&self) -> Result<Self::Transaction, StoreError> {
-        Ok(SqlTransaction::owned(self.store.clone(), self.pool.clone(), self.isolation))
+        Ok(SqlTransaction::owned(self.store.clone(), self.holders.clone(), self.pool.clone(), self.isolation))
     }
 }
 

@@ -29,12 +29,14 @@ pub(super) enum Writes {
     Discard,
 }
 
-/// Makes the guard of the unit that sqlx counts as `depth`.
-pub(super) async fn add_guard<S: Dialect>(
-    connection: &mut Connection<S>,
-    depth: usize,
-) -> Result<(), StoreError> {
-    S::send(connection, format!("SAVEPOINT {}", guard_name(depth))).await.map_err(S::failure)?;
+/// The statement that makes the savepoint of a guard for the unit that sqlx counts as `depth`. An operation can join a
+/// unit of its own, and MySQL keeps only one savepoint of a name.
+pub(crate) fn guard_savepoint(depth: usize) -> String {
+    format!("SAVEPOINT onceward_guard_{depth}")
+}
+
+/// Puts the spare levels above a guard's savepoint.
+pub(super) async fn add_spare_levels<S: Dialect>(connection: &mut Connection<S>) -> Result<(), StoreError> {
     for level in 0..SPARE_LEVELS {
         let count = begin::<S>(connection, None).await?;
         if S::PINS_COUNT && level == 0 {
@@ -52,7 +54,7 @@ pub(super) async fn remove_guard<S: Dialect>(
     count: usize,
     writes: Writes,
 ) -> Result<(), StoreError> {
-    let guard_and_levels = format!("SAVEPOINT {}; {}", guard_name(depth), begin_script(depth..count));
+    let guard_and_levels = format!("{}; {}", guard_savepoint(depth), begin_script(depth..count));
     match writes {
         Writes::Keep => {
             S::execute(connection, format!("RELEASE {guard_and_levels}")).await.map_err(S::failure)?
@@ -72,11 +74,6 @@ pub(super) async fn roll_back<S: Dialect>(
         sqlx::Error::Database(_) => lost(),
         error => S::failure(error),
     })
-}
-
-/// An operation can join a unit of its own, and MySQL keeps only one savepoint of a name.
-fn guard_name(depth: usize) -> String {
-    format!("onceward_guard_{depth}")
 }
 
 /// Has sqlx begin a transaction or make a savepoint, and gives its new count.

@@ -18,7 +18,7 @@ use sqlx_core::transaction::{
 use super::link::Link;
 use super::savepoints::{self, Manager, SPARE_LEVELS, Writes, lost};
 use super::verify::compare_locations;
-use super::{Connection, Dialect, Hold, Isolation};
+use super::{Connection, Dialect, Hold, Holders, Isolation};
 use crate::batch::Batch;
 
 /// The unit of work in which an operation and its record are written together. It is a savepoint in your transaction
@@ -33,6 +33,8 @@ pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     depth: Option<usize>,
     /// Whether the operation has had the connection since that count was last found right.
     lent: bool,
+    /// Whether an operation may get the connection, and therefore needs a guard.
+    may_lend: bool,
     /// Whether it has a guard above that count, or a part of one.
     guarded: bool,
     /// Whether its savepoint is there twice.
@@ -50,28 +52,30 @@ enum Health {
 }
 
 impl<S: Dialect> SqlTransaction<'_, S, false> {
-    pub(crate) fn owned(store: S, pool: Pool<S::Db>, isolation: Option<Isolation>) -> Self {
-        Self::new(store, Link::Owned { pool, isolation, taken: None })
+    pub(crate) fn owned(store: S, holders: Holders, pool: Pool<S::Db>, isolation: Option<Isolation>) -> Self {
+        Self::new(store, holders, Link::Owned { pool, isolation, taken: None })
     }
 }
 
 impl<'t, S: Dialect> SqlTransaction<'t, S> {
     pub(crate) fn joined(store: S, connection: &'t mut Connection<S>) -> Self {
-        Self::new(store, Link::Joined(connection))
+        let holders = store.holders();
+        Self::new(store, holders, Link::Joined(connection))
     }
 }
 
 impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
-    fn new(store: S, link: Link<'t, S>) -> Self {
+    fn new(store: S, holders: Holders, link: Link<'t, S>) -> Self {
         Self {
             store,
             link,
             depth: None,
             lent: false,
+            may_lend: true,
             guarded: false,
             doubled: false,
             health: Health::Sound,
-            hold: Hold::default(),
+            hold: Hold::new(holders),
         }
     }
 
@@ -94,20 +98,11 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         })
     }
 
-    async fn begin(&mut self, batch: &mut Batch<'_>, rivals: Rivals) -> Result<(), StoreError> {
+    async fn begin(&mut self, eager: bool) -> Result<(), StoreError> {
         self.link.acquire().await?;
-        let (reports, is_empty) = (rivals == Rivals::Report, batch.is_answered());
         let Link::Owned { isolation, .. } = self.link else { return self.begin_savepoint().await };
-        let connection = self.link.connection();
-        if reports && self.store.begin_claiming(connection, isolation, batch, &mut self.hold).await? {
-            self.depth = Some(1);
-        } else if is_empty || !batch.is_answered() {
-            let statement = S::begin_statement(isolation, reports || is_empty);
-            self.open(Some(AssertSqlSafe(statement).into_sql_str())).await?;
-        } else {
-            self.link.release(true);
-        }
-        Ok(())
+        let statement = S::begin_statement(isolation, eager);
+        self.open(Some(AssertSqlSafe(statement).into_sql_str())).await.map(drop)
     }
 
     async fn begin_savepoint(&mut self) -> Result<(), StoreError> {
@@ -144,18 +139,31 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         let mut batch = Batch::new(ops);
         let begins = self.depth.is_none() && !JOINED;
         self.store.screen(&mut batch, rivals, &mut self.hold, begins).await?;
+        let reports = rivals == Rivals::Report;
+        // A crowd of duplicates would otherwise queue for the pool, ahead of other keys, only to hear this.
+        for (at, _) in batch.pending().into_iter().filter(|(_, op)| reports && self.hold.has_rival(&op.id)) {
+            batch.answer(at, Reply::Locked);
+        }
         if self.depth.is_none() && (ops.is_empty() || !batch.is_answered()) {
-            self.begin(&mut batch, rivals).await?;
+            self.begin(reports || ops.is_empty()).await?;
         }
         if !batch.is_answered() {
             self.store.claim(self.link.connection(), &mut batch, rivals, &mut self.hold).await?;
         }
         let replies = batch.finish();
-        if let Some(depth) = self.depth
+        for (op, _) in ops.iter().zip(&replies).filter(|(_, reply)| **reply == Reply::Applied) {
+            self.hold.take(op.id);
+        }
+        let has_savepoint = std::mem::take(&mut self.hold.has_guard_savepoint);
+        if let Some(depth) = self.depth.filter(|_| self.may_lend)
             && (was_guarded || ops.is_empty() || replies.contains(&Reply::Applied))
         {
             self.guarded = true;
-            savepoints::add_guard::<S>(self.link.connection(), depth).await?;
+            let connection = self.link.connection();
+            if !has_savepoint {
+                S::send(connection, savepoints::guard_savepoint(depth)).await.map_err(S::failure)?;
+            }
+            savepoints::add_spare_levels::<S>(connection).await?;
         }
         Ok(replies)
     }
@@ -230,27 +238,12 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         }
     }
 
-    /// Completes and commits in one round trip, if the server can.
-    async fn commit_at_once(&mut self, completion: Option<&Op>) -> Option<Result<(), StoreError>> {
-        let Some(Op { id, action: Action::Update(write) }) = completion else { return None };
-        self.depth?;
-        let committed = self.store.complete_and_commit(self.link.connection(), *id, write)?.await;
-        if committed.is_ok() {
-            self.clear_count().await;
-        }
-        Some(committed)
-    }
-
     async fn commit_transaction(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
         self.enter()?;
-        let counted = self.check_count().await;
-        self.leave(counted)?;
-        self.enter()?;
-        if let Some(committed) = self.commit_at_once(completion).await {
-            self.health = Health::Sound;
-            return committed;
-        }
-        let completed = self.complete(completion).await;
+        let completed = match self.check_count().await {
+            Ok(()) => self.complete(completion).await,
+            Err(error) => Err(error),
+        };
         self.leave(completed)?;
         if self.depth.is_none() {
             return Ok(());
@@ -354,7 +347,11 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     }
 }
 
-impl<S: Dialect> Savepoint for SqlTransaction<'_, S> {}
+impl<S: Dialect> Savepoint for SqlTransaction<'_, S> {
+    fn forgo_connection(&mut self) {
+        self.may_lend = false;
+    }
+}
 
 impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINED> {
     type Connection = Connection<S>;
@@ -397,7 +394,7 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
         } else if let Some(depth) = self.depth {
             outcome = self.undo_savepoint(depth).await;
         }
-        self.hold = Hold::default();
+        self.hold.release();
         self.leave(outcome)
     }
 }

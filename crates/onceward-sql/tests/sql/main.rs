@@ -3,7 +3,9 @@
 mod cancellation;
 mod discarding;
 mod fixture;
+mod galera;
 mod mysql;
+mod mysql_hosting;
 mod nesting;
 mod opening;
 mod postgres;
@@ -14,6 +16,7 @@ mod records;
 mod rivals;
 mod servers;
 mod sqlite;
+mod sqlite_files;
 mod transactions;
 mod verification;
 

@@ -270,6 +270,20 @@ async fn a_poll_is_claimed_in_one_statement() {
 
 #[tokio::test]
 #[ignore = "needs MySQL or MariaDB"]
+async fn the_inboxs_marks_need_no_guard() {
+    let fixture = My::new().await;
+    let inbox =
+        onceward::Engine::new(fixture.store.clone()).inbox("billing", onceward::Policy::new()).unwrap();
+    let mut transaction = fixture.database.pool().begin().await.unwrap();
+    assert!(inbox.mark_if_first_seen(fixture.store.join(&mut transaction), "event").await.unwrap());
+    // A guard is ended with a release.
+    let releases =
+        sqlx::raw_sql("SHOW SESSION STATUS LIKE 'Com_release_savepoint'").fetch_one(&mut *transaction);
+    assert_eq!(sqlx::Row::get::<&str, _>(&releases.await.unwrap(), 1), "0");
+}
+
+#[tokio::test]
+#[ignore = "needs MySQL or MariaDB"]
 async fn both_modes_work_with_a_binary_log_and_replays_also_when_read_only() {
     let server = Mysql::start_with(&["--log-bin=binlog", "--server-id=1", "--binlog-format=MIXED"]);
     let admin = server.new_database();

@@ -89,7 +89,7 @@ fn schemes_are_read_as_people_write_them() {
 #[test]
 fn an_unknown_option_is_refused_by_name_and_its_value_is_not_shown() {
     for (scheme, name) in
-        [("postgres", "sslpassword"), ("mysql", "sslMode"), ("mysql", "tabel"), ("mysql", "user")]
+        [("postgres", "sslpassword"), ("mysql", "sslcipher"), ("mysql", "tabel"), ("mysql", "user")]
     {
         let error = SqlStore::ddl(&format!("{scheme}://u:p@db/app?{name}=hunter2")).unwrap_err().to_string();
         assert!(error.contains(&format!("{name:?}")) && !error.contains("hunter2"), "{error}");

@@ -55,7 +55,6 @@ pub(crate) async fn unrelated_keys_do_not_conflict_at_any_level<S: Subject>() {
 pub(crate) async fn a_surprise_among_updates_changes_only_its_own_reply<S: Subject>() {
     let fixture = Fixture::<S>::new().await;
     for surprise in ["none", "missing", "another's", "done", "expired", "held", "duplicate"] {
-        // A new store expects new keys.
         let store = S::open(&fixture.url).await.unwrap();
         let (usual, new, mut odd) = (claim(), claim(), claim());
         fixture.leased(&usual).await;
@@ -168,12 +167,8 @@ pub(crate) async fn an_unconfirmed_commit_is_uncertain<S: Subject>() {
     let store = S::open(&relay.url_in_the_clear()).await.unwrap();
     let mut unit = store.database(store.pool()).begin().await.unwrap();
     try_one(&mut unit, &op, Rivals::Report).await.unwrap();
-    // On MariaDB the commit is part of the statement that carries the completion.
-    let is_mariadb = fixture.store.durability().await.unwrap().detail.contains("MariaDB");
-    relay.drop_reply_to(if is_mariadb { b"a new head" as &[u8] } else { b"COMMIT" });
-    let write = Write { head: "a new head".into(), ..completion(&op).action.write().unwrap().clone() };
-    let completion = Op { id: op.id, action: Action::Update(write) };
-    assert_eq!(unit.commit(Some(&completion)).await.unwrap_err().kind(), StoreErrorKind::Uncertain);
+    relay.drop_reply_to(b"COMMIT");
+    assert_eq!(unit.commit(Some(&completion(&op))).await.unwrap_err().kind(), StoreErrorKind::Uncertain);
     assert!(is_done(&fixture.read(&op).await));
 }
 

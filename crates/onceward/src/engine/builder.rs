@@ -118,8 +118,6 @@ impl EngineBuilder {
             rooms: Default::default(),
             sealer: self.sealer,
             sites: Default::default(),
-            last_transaction_replayed: false.into(),
-            uncommitted: Default::default(),
             work: Work::new(self.max_in_flight),
             sweeping: sweeper::Sweeping::new(self.sweeps),
             default_plan: Arc::new(Plan::new(DEFAULT_NAME, settings)),

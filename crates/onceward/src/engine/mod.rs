@@ -51,10 +51,6 @@ pub(crate) struct Shared {
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) listeners: Arc<Listeners>,
     pub(crate) namespace: Namespace,
-    /// The records that its own open transactions have claimed.
-    pub(crate) uncommitted: parking_lot::Mutex<hashbrown::HashSet<crate::store::RecordId>>,
-    /// Whether the last claim in a transaction of its own found a result.
-    pub(crate) last_transaction_replayed: std::sync::atomic::AtomicBool,
     pub(crate) policies: Policies,
     pub(crate) renewer: Renewer,
     pub(crate) rooms: Rooms,

@@ -1,12 +1,9 @@
 //! A claim inside the application's transaction, from its start to its commit.
 
 use std::marker::PhantomData;
-use std::pin::pin;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::admission::Ledger;
 use super::{Admission, Claim, Ended, Ending, Mode, Request, Start, Stored, outcome_of};
@@ -18,8 +15,6 @@ use crate::{Attempt, Doubt, Engine, Error, Operation, Outcome, Refusal, Timestam
 
 /// A commit may have much to write.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a claim goes on before its record is read beside it, and how long such a read may take. With the claim after it, a refusal still comes within 5 seconds.
-const GLANCE: Duration = Duration::from_millis(500);
 /// Each restart sees what the rival committed, so a second is rare.
 const MOST_RESTARTS: usize = 5;
 
@@ -96,7 +91,7 @@ impl<D: Database> Mode for OnDatabase<'_, D> {
     ) -> Result<Start<(Self::Claim, D::Transaction)>, Error> {
         let (engine, database) = (&operation.engine, self.0);
         within(STORE_PATIENCE, database.verify(engine.store())).await.map_err(Refusal::from)?;
-        let mut ledger = Owned { engine, database, open: None, has_waited: false };
+        let mut ledger = Owned { engine, database, open: None };
         let start = admit(operation, request, None, &mut ledger, true).await;
         if !matches!(start, Ok(Start::Run(_))) {
             ledger.step_back().await;
@@ -120,9 +115,6 @@ async fn admit<T>(
     let busy = Busy::admit(&operation.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
     // Boxed, or a caller's future would nest deeper than the compiler allows by default.
     Ok(Box::pin(admission.enter(ledger)).await?.map(|held| {
-        if commits && held.guarding == Guarding::Transactional {
-            operation.engine.0.uncommitted.lock().insert(held.id);
-        }
         let is_complete = result.is_some();
         TransactionClaim { attempt: Attempt(held), commits, is_complete, _busy: busy, _unit: PhantomData }
     }))
@@ -187,9 +179,8 @@ impl<T: Transaction> TransactionClaim<T> {
 
 impl<T> Drop for TransactionClaim<T> {
     fn drop(&mut self) {
-        let (id, shared) = (&self.attempt.0.id, &self.attempt.0.operation.engine.0);
-        shared.uncommitted.lock().remove(id);
-        shared.rooms.wake(id);
+        let held = &self.attempt.0;
+        held.operation.engine.0.rooms.wake(&held.id);
     }
 }
 
@@ -267,11 +258,22 @@ struct Owned<'a, D: Database> {
     engine: &'a Engine,
     database: &'a D,
     open: Option<D::Transaction>,
-    /// Whether it has been told that a rival holds the record.
-    has_waited: bool,
 }
 
 impl<D: Database> Owned<'_, D> {
+    /// Looks for the key's result before it claims. The read shares a batch and needs no pooled connection, so replays
+    /// are answered while slow operations have the whole pool, which is when clients retry.
+    async fn replay_or_claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
+        if !D::READS_FIRST && matches!(op.action, Action::Claim(_)) {
+            let read = Op { id: op.id, action: Action::Read };
+            let reply = Box::pin(self.engine.0.batcher.send(&read)).await?;
+            if matches!(&reply, Reply::Found(Record { result: Some(result), .. }) if result != REOPENED) {
+                return Ok(reply);
+            }
+        }
+        self.claim_restarting(op).await
+    }
+
     /// Claims, and restarts the transaction after a lost conflict.
     async fn claim_restarting(&mut self, op: &Op) -> Result<Reply, StoreError> {
         for _ in 0..MOST_RESTARTS {
@@ -288,59 +290,17 @@ impl<D: Database> Owned<'_, D> {
     }
 }
 
-/// The key's result, read in a batch and with no pooled connection.
-async fn committed(engine: &Engine, op: &Op, patience: Duration) -> Result<Option<Reply>, StoreError> {
-    let read = Op { id: op.id, action: Action::Read };
-    let reply = within(patience, engine.0.batcher.send(&read)).await?;
-    let Reply::Found(Record { result: Some(result), .. }) = &reply else { return Ok(None) };
-    Ok((result != REOPENED).then_some(reply))
-}
-
 impl<D: Database> Ledger for Owned<'_, D> {
     const GUARDING: Guarding = Guarding::Transactional;
     const READS_COMMITTED: bool = true;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
-        // A crowd of duplicates would otherwise queue for the pool, ahead of other keys, only to hear this.
-        if self.engine.0.uncommitted.lock().contains(&op.id) {
-            self.has_waited = true;
-            return Ok(Reply::Locked);
-        }
-        let (engine, is_claim) = (self.engine, matches!(op.action, Action::Claim(_)));
-        let (may_glance, expects_replay) = (is_claim && !D::READS_FIRST, &engine.0.last_transaction_replayed);
-        // If it fails, the claim finds out why.
-        let glance = || Box::pin(committed(engine, op, GLANCE)).map(|read| read.ok().flatten());
-        let found = match (self.has_waited && is_claim, may_glance && expects_replay.load(Relaxed)) {
-            (true, _) => Box::pin(committed(engine, op, STORE_PATIENCE)).await?,
-            // Retries come in crowds, and a new key should not pay for a read.
-            (false, true) => glance().await,
-            (false, false) => None,
-        };
-        expects_replay.store(found.is_some(), Relaxed);
-        if let Some(reply) = found {
-            return Ok(reply);
-        }
-        let (outcome, is_over) = {
-            let (deadline, mut claiming) = (Instant::now() + STORE_PATIENCE, pin!(self.claim_restarting(op)));
-            match timeout(GLANCE, &mut claiming).await {
-                Ok(outcome) => (outcome, true),
-                // Slow operations may have the whole pool, and that is when clients retry.
-                Err(_) => match if may_glance { glance().await } else { None } {
-                    Some(reply) => (Ok(reply), false),
-                    None => {
-                        (within(deadline.saturating_duration_since(Instant::now()), claiming).await, true)
-                    }
-                },
-            }
-        };
-        if outcome.is_err() || !is_over {
+        let outcome = within(STORE_PATIENCE, self.replay_or_claim(op)).await;
+        if outcome.is_err() {
             // The connection may be dead or in mid-call, and dropping the transaction does not wait for it.
             self.open = None;
         }
-        let reply = outcome?;
-        self.has_waited |= reply == Reply::Locked;
-        expects_replay.store(matches!(reply, Reply::Found(Record { result: Some(_), .. })), Relaxed);
-        Ok(reply)
+        outcome
     }
 
     async fn step_back(&mut self) {

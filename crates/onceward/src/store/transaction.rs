@@ -59,7 +59,11 @@ pub trait Transaction: Send + Sized {
 #[diagnostic::on_unimplemented(
     note = "begin a transaction of your own, pass `store.join(&mut transaction)`, and commit after handling the events"
 )]
-pub trait Savepoint: Transaction {}
+pub trait Savepoint: Transaction {
+    /// Promises that nobody will ask for the [`connection`](Transaction::connection), so the unit need not prepare
+    /// for an operation's writes.
+    fn forgo_connection(&mut self) {}
+}
 
 /// What to do about a rival transaction that holds a record and has not committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +81,7 @@ pub trait Database: Clone + Send + Sync + 'static {
     type Transaction: Transaction + 'static;
 
     /// Whether its units answer replays before they take a connection or a lock. If not, the engine reads the record
-    /// first while it expects replays.
+    /// before each claim.
     const READS_FIRST: bool = false;
 
     /// Fails with [`Setup`](super::StoreErrorKind::Setup) unless `store`, which is the engine's, keeps its records where
