@@ -56,10 +56,7 @@ impl PostgresStore {
     ///
     /// Cancelling this or any other way to open a store is harmless: the schema is made whole or not at all.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let target = Target::parse(url)?;
-        if target.kind != Kind::Postgres {
-            return Err(StoreError::setup("this store's URL must start with postgres://"));
-        }
+        let target = Target::parse_as(url, Kind::Postgres)?;
         Self::start(Host::from_url(&target.url)?, target.table, target.volatile).await
     }
 
