@@ -22,8 +22,6 @@
 
 mod any;
 mod batch;
-#[cfg(feature = "postgres")]
-mod forecast;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod held;
 #[cfg(feature = "mysql")]
