@@ -43,7 +43,9 @@ pub struct Batch {
 
 /// Wraps a store, and does to each batch what its [`Faults`] say. At first all pass.
 ///
-/// It never answers [`Store::apply_now`], so an engine batches even a memory store behind it.
+/// It never answers [`Store::apply_now`], so an engine batches even a memory store behind it. The canary records by which
+/// an engine watches its store are no part of a test's plot: their batches are not logged, and only
+/// [`down`](Faults::down) stops them.
 ///
 /// ```
 /// use onceward::store::{Action, MemoryStore};
@@ -80,6 +82,9 @@ impl<S: Store> FaultyStore<S> {
 impl<S: Store> Store for FaultyStore<S> {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
         Box::pin(async move {
+            if ops.first().is_some_and(|op| op.id.is_canary()) {
+                return self.faults.check_up().map(|()| self.inner.apply(ops))?.await;
+            }
             let silence = || StoreError::uncertain("the store did not answer (an injected fault)");
             match self.faults.judge(ops) {
                 Fault::Pass => self.inner.apply(ops).await,
@@ -118,6 +123,18 @@ impl<S: Store> Store for FaultyStore<S> {
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
         Box::pin(async move { self.faults.check_up().map(|()| self.inner.durability())?.await })
+    }
+
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async move { self.faults.check_up().map(|()| self.inner.check_fitness())?.await })
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.inner.is_volatile()
+    }
+
+    fn generation(&self) -> u64 {
+        self.inner.generation()
     }
 
     fn location(&self) -> String {

@@ -233,6 +233,9 @@ impl Inbox {
         admissions: &[Admission<'_>],
         is_new: &mut [bool],
     ) -> Result<(), Error> {
+        if !admissions.is_empty() {
+            self.transactional.engine.0.monitor.require_trust().map_err(Refusal::from)?;
+        }
         let claim = |admission: &Admission<'_>| Op {
             id: admission.id,
             action: Action::Claim(admission.first_claim()),

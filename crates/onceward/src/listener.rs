@@ -81,6 +81,8 @@ pub enum Signal {
     CacheError,
     /// A caller got its answer before the store had it. The write is being retried.
     CompletionDelayed,
+    /// The store would not take a result, so its key is done without it.
+    ResultDropped,
     /// This many expired records were deleted.
     Swept(usize),
 }

@@ -30,6 +30,7 @@ pub struct Metrics {
     cache_errors: Counter,
     store_errors: Counter,
     delayed_completions: Counter,
+    dropped_results: Counter,
     swept: Counter,
     store_duration: Histogram,
     batch_size: Histogram,
@@ -68,6 +69,10 @@ impl Metrics {
                 "onceward_delayed_completions_total",
                 "Answers that were given before the store had them."
             ),
+            dropped_results: zeroed_counter!(
+                "onceward_dropped_results_total",
+                "Results that the store would not take."
+            ),
             swept: zeroed_counter!("onceward_swept_records_total", "Expired records that were deleted."),
             store_duration: described!(
                 histogram,
@@ -98,6 +103,7 @@ impl Listener for Metrics {
             Signal::CacheMiss => self.cache_misses.increment(1),
             Signal::CacheError => self.cache_errors.increment(1),
             Signal::CompletionDelayed => self.delayed_completions.increment(1),
+            Signal::ResultDropped => self.dropped_results.increment(1),
             Signal::Swept(count) => self.swept.increment(count as u64),
         }
     }
@@ -112,6 +118,13 @@ pub fn watch(engine: &Engine, period: Duration) -> impl Future<Output = ()> + Se
         described!(gauge, describe_gauge, "onceward_in_flight", "Calls that are running or being recorded.");
     let unknown =
         described!(gauge, describe_gauge, "onceward_unknown_keys", "Keys whose outcome is unknown.");
+    let unfit = described!(
+        gauge,
+        describe_gauge,
+        "onceward_store_unfit",
+        "1 while the store is unfit or has lost its records."
+    );
+    unfit.set(0);
     in_flight.set(0);
     unknown.set(0);
     let engine = engine.clone();
@@ -119,6 +132,7 @@ pub fn watch(engine: &Engine, period: Duration) -> impl Future<Output = ()> + Se
         let sample = async {
             loop {
                 in_flight.set(engine.in_flight() as f64);
+                unfit.set(u8::from(engine.0.monitor.require_trust().is_err()));
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };

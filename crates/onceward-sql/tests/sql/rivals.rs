@@ -64,7 +64,8 @@ pub(crate) async fn an_inbox_whose_wait_runs_out_is_busy<S: Subject>() {
     assert!(matches!(batch, Err(Error::NotRun(Refusal::InProgress))), "{batch:?}");
     rival.rollback().await.unwrap();
     transaction.commit().await.unwrap();
-    assert_eq!(fixture.sql("SELECT count(*) FROM onceward_records").await, 0);
+    let page = store.scan(&onceward::store::Scan { limit: 1000, ..Default::default() }).await.unwrap();
+    assert!(page.records.iter().all(|(id, _)| id.is_canary()));
 }
 
 /// A transaction of the caller's that has its snapshot.

@@ -1,6 +1,7 @@
 //! The way from a process to the store, and a witness at the store's end of it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use onceward::Clock;
@@ -14,6 +15,11 @@ use crate::Fault;
 const ROUND_TRIP: Duration = Duration::from_millis(4);
 /// Longer than the engine waits for a batch.
 const LONGEST_DELAY: Duration = Duration::from_millis(3500);
+
+/// How late a claim can land: long after its lease, and after its caller has given up.
+pub(super) fn latest_claim(lease: Duration) -> Duration {
+    lease * 3 + Duration::from_secs(10)
+}
 
 /// Decides the fate of one process's batches.
 pub(super) struct Link {
@@ -56,7 +62,7 @@ impl Link {
         sleep_until(paused_until).await;
     }
 
-    pub(super) fn fate(&self) -> Fault {
+    pub(super) fn fate(&self, ops: &[Op]) -> Fault {
         let (world, state, now) = (&self.world, self.state.lock(), Instant::now());
         if state.is_dead {
             return Fault::Hang;
@@ -64,21 +70,25 @@ impl Link {
         let fault = match (world.is_stormy(), world.strikes()) {
             (true, _) if state.paused_until > now => Fault::Delay(state.paused_until - now),
             (true, _) if state.outage.0 > now => state.outage.1,
-            (_, true) => self.random_fault(),
+            (_, true) => self.random_fault(ops),
             (_, false) => {
                 let mut dice = world.dice.lock();
                 let trip = dice.span(ROUND_TRIP);
                 return dice.pick(&[Fault::Pass, Fault::Delay(trip), Fault::DelayReply(trip)]);
             }
         };
+        if matches!(fault, Fault::LoseReply) {
+            world.reconnections.fetch_add(1, Relaxed);
+        }
         world.note(format_args!("a batch meets {fault:?}"));
         fault
     }
 
-    fn random_fault(&self) -> Fault {
-        let mut dice = self.world.dice.lock();
-        // The engine undoes a lost claim for one lease. One that lands later still makes its key unknown.
-        let (delay, late) = (dice.span(LONGEST_DELAY), dice.skewed_span(self.world.scenario.lease));
+    fn random_fault(&self, ops: &[Op]) -> Fault {
+        let (mut dice, lease) = (self.world.dice.lock(), self.world.scenario.lease);
+        let only_claims = ops.iter().all(|op| matches!(op.action, Action::Claim(_)));
+        let latest = if only_claims && dice.percent(50) { latest_claim(lease) } else { lease };
+        let (delay, late) = (dice.span(LONGEST_DELAY), dice.skewed_span(latest));
         dice.pick(&[
             Fault::Refuse,
             Fault::LoseRequest,
@@ -140,6 +150,9 @@ impl<S: Store> Witness<S> {
 
 impl<S: Store> Store for Witness<S> {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
+        if ops.iter().all(|op| op.id.is_canary()) {
+            return self.store.apply(ops);
+        }
         Box::pin(async move {
             let mut replies = Vec::with_capacity(ops.len());
             for (index, op) in ops.iter().enumerate() {
@@ -161,6 +174,10 @@ impl<S: Store> Store for Witness<S> {
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
         self.store.durability()
+    }
+
+    fn generation(&self) -> u64 {
+        self.world.reconnections.load(Relaxed)
     }
 
     fn location(&self) -> String {

@@ -105,10 +105,21 @@ async fn storm(world: &Arc<World>, backend: &Backend) -> Vec<Process> {
 /// Once faults stop, nothing stays in progress, and each key has an answer or a reason to be unknown.
 async fn check_rest(world: &World, processes: &mut [Process]) {
     finish_calls(world, processes).await;
-    // A write can land one lease late, and renew for one more.
-    sleep(world.scenario.lease * 2 + SETTLING_TIME).await;
-    world
-        .require(processes.iter().all(|process| process.engine.is_idle()), "an engine at rest holds nothing");
+    // A write that lands late can hold its key for one more lease.
+    let lease = world.scenario.lease;
+    sleep(link::latest_claim(lease) + lease + SETTLING_TIME).await;
+    for process in &*processes {
+        // An engine still looks for its lost claims now and then.
+        let at_rest = async {
+            while !process.engine.is_idle() {
+                sleep(Duration::from_millis(7)).await;
+            }
+        };
+        world.require(
+            timeout(Duration::from_secs(1), at_rest).await.is_ok(),
+            "an engine at rest holds nothing",
+        );
+    }
     let running = Filter { state: Some(KeyState::Running), ..Filter::default() };
     let listed = processes[0].engine.admin().list(&running, None, 1).await;
     world.require(listed.is_ok_and(|page| page.keys.is_empty()), "no key stays in progress");

@@ -46,7 +46,7 @@ impl Process {
     pub(super) fn start(Backend { world, store, shared_cache }: &Backend, number: usize) -> Self {
         let (link, store) = (Arc::new(Link::new(world)), FaultyStore::new(store.clone()));
         let decider = link.clone();
-        store.faults().decide(move |_| decider.fate());
+        store.faults().decide(move |ops| decider.fate(ops));
         let mut engine =
             Engine::builder(store).namespace("simulation").clock(world.clock).sweeps(number == 0);
         if let Some(sharing) = world.scenario.cache {

@@ -1,8 +1,8 @@
 //! What all parts of one simulation share: the scenario, the dice, the history and the oracle.
 
 use std::fmt;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,6 +18,8 @@ pub(super) struct World {
     pub(super) clock: TokioClock,
     pub(super) dice: Mutex<Dice>,
     pub(super) oracle: Mutex<Oracle>,
+    /// Each makes the engines check their canaries before they act on a claim.
+    pub(super) reconnections: AtomicU64,
     started: Instant,
     stormy: AtomicBool,
     history: Mutex<History>,
@@ -32,6 +34,7 @@ impl World {
             clock,
             dice: Mutex::new(dice),
             oracle: Mutex::new(Oracle::new(&scenario, clock)),
+            reconnections: AtomicU64::new(0),
             started: Instant::now(),
             stormy: AtomicBool::new(true),
             history: Mutex::new(History(vec![scenario.to_string()])),

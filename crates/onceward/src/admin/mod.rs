@@ -9,6 +9,7 @@ use std::time::Duration;
 
 pub use self::info::{KeyInfo, KeyState};
 use crate::engine::{STORE_PATIENCE, sweep_once, within};
+pub use crate::engine::{Unhealthy, trial_write};
 use crate::raw::Stored;
 use crate::record::{Entry, Head, OPERATION, REOPENED, is_marker};
 use crate::store::{Action, Bytes, FOREVER, Op, Owner, RecordId, Reply, Scan, StoreError, Write};
@@ -77,6 +78,17 @@ impl Admin<'_> {
     /// Checks that the store answers.
     pub async fn ping(self) -> Result<(), StoreError> {
         self.send(RecordId([0; 32]), Action::Read).await.map(drop)
+    }
+
+    /// Checks, within 4 seconds, that new keys can be served: the store is fit, has its records, and takes a trial write.
+    pub async fn health(self) -> Result<(), Unhealthy> {
+        self.0.0.monitor.health().await
+    }
+
+    /// Accepts that the store has lost records, so that **their retries run again**. Every engine of the namespace
+    /// that refuses keyed calls because of that loss resumes within seconds. A later loss is noticed anew.
+    pub async fn accept_loss(self) -> Result<(), StoreError> {
+        self.0.0.monitor.accept_loss().await
     }
 
     /// About `limit` keys, from `cursor` on. A page is short only if it is the last.

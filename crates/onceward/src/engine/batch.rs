@@ -1,6 +1,9 @@
 //! One batch: which queued operations go into it, and who gets which reply.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
@@ -17,12 +20,18 @@ pub(super) type Answer = oneshot::Sender<Result<Reply, StoreError>>;
 pub(super) struct Job {
     pub(super) op: Op,
     pub(super) answer: Answer,
+    /// Whether it gets a batch of its own.
+    pub(super) goes_alone: bool,
+    /// Set by whichever comes first: the batch that sends the job, or the caller who withdraws it.
+    pub(super) is_taken: Option<Arc<AtomicBool>>,
 }
 
 #[derive(Default)]
 pub(super) struct Batch {
     pub(super) ops: Vec<Op>,
     pub(super) bytes: usize,
+    /// Whether its one operation goes alone.
+    pub(super) is_lone: bool,
     answers: Vec<Answer>,
     /// Duplicates that share the reply of the operation at this index, so that a storm on one key costs one row.
     followers: Vec<(usize, Answer)>,
@@ -34,13 +43,20 @@ impl Batch {
     /// record stays for the next batch.
     pub(super) fn fill(&mut self, queue: &mut VecDeque<Job>, most: usize) {
         let mut deferred = Vec::new();
-        while self.ops.len() < most && self.bytes < BATCH_BYTES && deferred.len() < most {
+        while !self.is_lone && self.ops.len() < most && self.bytes < BATCH_BYTES && deferred.len() < most {
             let Some(job) = queue.pop_front() else { break };
             if job.answer.is_closed() {
                 continue;
             }
+            if job.goes_alone && !self.ops.is_empty() {
+                queue.push_front(job);
+                break;
+            }
             match self.index.entry(job.op.id) {
+                Entry::Vacant(_)
+                    if job.is_taken.as_ref().is_some_and(|is_taken| is_taken.swap(true, SeqCst)) => {}
                 Entry::Vacant(vacant) => {
+                    self.is_lone = job.goes_alone;
                     vacant.insert(self.ops.len());
                     self.bytes += job.op.action.write().map_or(0, |write| write.size());
                     self.ops.push(job.op);
@@ -81,6 +97,6 @@ impl Batch {
         }
         self.ops.clear();
         self.index.clear();
-        self.bytes = 0;
+        (self.bytes, self.is_lone) = (0, false);
     }
 }

@@ -1,6 +1,8 @@
 //! Shares round trips: an operation is sent at once when the store is idle, and gathered while a batch is in flight.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ use crate::listener::Listeners;
 use crate::store::{Action, Op, Reply, Store, StoreError, StoreErrorKind};
 
 /// Under the caller's patience, so that a dead connection is replaced while the caller still waits.
-const BATCH_TIMEOUT: Duration = Duration::from_secs(3);
+pub(super) const BATCH_TIMEOUT: Duration = Duration::from_secs(3);
 const EXTRA_TIME_PER_MIB: Duration = Duration::from_secs(1);
 /// A larger write travels apart, so that it holds up no small ones.
 const BULKY: usize = 256 << 10;
@@ -34,6 +36,37 @@ pub(crate) struct Batcher {
     bulky: Arc<Road>,
 }
 
+/// What an operation may share its batch with. A batch fails as a whole.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Company {
+    Any,
+    /// It travels with the large writes, away from the callers who wait for their claims.
+    NoClaims,
+    Alone,
+}
+
+/// A claim that is queued or on its way.
+pub(crate) struct Ticket {
+    reply: oneshot::Receiver<Result<Reply, StoreError>>,
+    is_taken: Arc<AtomicBool>,
+}
+
+impl Ticket {
+    /// Cancelling it loses nothing.
+    pub(crate) async fn reply(&mut self) -> Result<Reply, StoreError> {
+        (&mut self.reply).await.unwrap_or_else(unanswered)
+    }
+
+    /// Keeps the claim from being sent, or gives the ticket back if it has left.
+    pub(crate) fn withdraw(self) -> Option<Self> {
+        self.is_taken.swap(true, SeqCst).then_some(self)
+    }
+}
+
+fn unanswered(_: oneshot::error::RecvError) -> Result<Reply, StoreError> {
+    Err(StoreError::uncertain("the runtime that sent the batch has stopped"))
+}
+
 /// A queue, and the lanes that take batches from it. A lane is a task that lives while there is work.
 struct Road {
     store: Arc<dyn Store>,
@@ -42,6 +75,8 @@ struct Road {
     backlog: usize,
     most_ops: usize,
     queue: Mutex<Queue>,
+    /// Whether the log last said that the store is failing. The roads share it.
+    failing: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
@@ -54,7 +89,6 @@ struct Queue {
     gathering: usize,
     /// When each batch in flight left, oldest first.
     sent_at: Vec<Instant>,
-    failing: bool,
     /// Whether a [`Watch`] runs.
     watched: bool,
     /// What the reply to a claim is expected to hold. It follows larger replies at once, and smaller ones by halves.
@@ -78,7 +112,7 @@ impl Queue {
 
 impl Batcher {
     pub(super) fn new(store: &Arc<dyn Store>, listeners: &Arc<Listeners>) -> Self {
-        let capacity = store.capacity();
+        let (capacity, failing) = (store.capacity(), Arc::<AtomicBool>::default());
         let road = |most_lanes: usize| Road {
             store: store.clone(),
             listeners: listeners.clone(),
@@ -86,6 +120,7 @@ impl Batcher {
             backlog: capacity.backlog,
             most_ops: capacity.batch.max(1),
             queue: Mutex::default(),
+            failing: failing.clone(),
         };
         Self { ordinary: Arc::new(road(capacity.lanes)), bulky: Arc::new(road(1)) }
     }
@@ -101,16 +136,34 @@ impl Batcher {
     }
 
     /// Applies `op` in a batch. If it is cancelled, the operation is applied only if its batch has left.
-    pub(crate) async fn send(&self, op: &Op) -> Result<Reply, StoreError> {
+    pub(crate) fn send(&self, op: &Op) -> impl Future<Output = Result<Reply, StoreError>> {
+        self.send_in(op, Company::Any)
+    }
+
+    pub(super) async fn send_in(&self, op: &Op, company: Company) -> Result<Reply, StoreError> {
         if let Some(reply) = self.now(op) {
             return Ok(reply);
         }
-        let is_bulky = op.action.write().is_some_and(|write| write.size() > BULKY);
+        self.submit(op, company, None)?.await.unwrap_or_else(unanswered)
+    }
+
+    /// Queues a claim whose sender must know what became of it, even after giving up.
+    pub(crate) fn submit_claim(&self, op: &Op) -> Result<Ticket, StoreError> {
+        let is_taken = Arc::<AtomicBool>::default();
+        Ok(Ticket { reply: self.submit(op, Company::Any, Some(is_taken.clone()))?, is_taken })
+    }
+
+    fn submit(
+        &self,
+        op: &Op,
+        company: Company,
+        is_taken: Option<Arc<AtomicBool>>,
+    ) -> Result<oneshot::Receiver<Result<Reply, StoreError>>, StoreError> {
+        let is_apart = company != Company::Any || op.action.write().is_some_and(|write| write.size() > BULKY);
         let (answer, reply) = oneshot::channel();
-        Road::enqueue(if is_bulky { &self.bulky } else { &self.ordinary }, Job { op: op.clone(), answer })?;
-        reply
-            .await
-            .unwrap_or_else(|_| Err(StoreError::uncertain("the runtime that sent the batch has stopped")))
+        let job = Job { op: op.clone(), answer, goes_alone: company == Company::Alone, is_taken };
+        Road::enqueue(if is_apart { &self.bulky } else { &self.ordinary }, job)?;
+        Ok(reply)
     }
 }
 
@@ -153,6 +206,24 @@ impl Road {
         self.listeners.signal(Signal::Batch { size, elapsed: started.elapsed(), failed: outcome.is_err() });
         outcome
     }
+
+    /// Only a write ends an outage, since a replica or a full disk answers reads. A write that goes alone is under
+    /// suspicion itself, and begins none.
+    fn log_outage(&self, batch: &Batch, outcome: &Result<Vec<Reply>, StoreError>) {
+        match outcome {
+            Err(error) if !batch.is_lone && !self.failing.swap(true, Relaxed) => {
+                tracing::error!(%error, "the store is failing");
+            }
+            Ok(replies)
+                if self.failing.load(Relaxed)
+                    && replies.contains(&Reply::Applied)
+                    && self.failing.swap(false, Relaxed) =>
+            {
+                tracing::info!("the store works again");
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Looks at the queue once more, since no later operation may come to open a lane.
@@ -190,6 +261,7 @@ impl Lane {
         let mut batch = Batch::default();
         while self.take(&mut batch) {
             let outcome = self.road.apply(&batch).await;
+            self.road.log_outage(&batch, &outcome);
             self.landed(&outcome, batch.claims());
             batch.answer(outcome);
             tokio::task::coop::consume_budget().await;
@@ -219,7 +291,6 @@ impl Lane {
     }
 
     fn landed(&mut self, outcome: &Result<Vec<Reply>, StoreError>, claims: usize) {
-        let error = outcome.as_ref().err();
         let bytes = match outcome {
             Ok(replies) => replies.iter().map(result_size).sum(),
             // It may have timed out under its replies, so the next takes half as many claims.
@@ -232,13 +303,6 @@ impl Lane {
         }
         queue.gathering += 1;
         queue.forget(&std::mem::replace(&mut self.state, LaneState::Gathering));
-        let was_failing = std::mem::replace(&mut queue.failing, error.is_some());
-        drop(queue);
-        match (was_failing, error) {
-            (false, Some(error)) => tracing::error!(%error, "the store is failing"),
-            (true, None) => tracing::info!("the store works again"),
-            _ => {}
-        }
     }
 }
 

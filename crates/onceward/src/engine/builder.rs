@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Batcher, CacheFront, Engine, Shared, Work, sweeper};
+use super::{Batcher, CacheFront, Engine, Monitor, Shared, Work, sweeper};
 use crate::listener::Listeners;
 use crate::operation::Plan;
 use crate::policy::PolicyError;
@@ -83,7 +83,8 @@ impl EngineBuilder {
         Self { max_in_flight, ..self }
     }
 
-    /// Whether the engine deletes expired records in the background. It does by default.
+    /// Whether the engine deletes expired records in the background. It does by default. One that does not, as in a
+    /// short-lived command, also leaves its store unwatched until its first keyed call.
     pub fn sweeps(self, sweeps: bool) -> Self {
         Self { sweeps, ..self }
     }
@@ -102,8 +103,10 @@ impl EngineBuilder {
             return Err(PolicyError::new("cache", problem));
         }
         let settings = self.policies.resolve("defaults", &Policy::new())?;
-        let listeners = Arc::new(self.listeners);
+        let (listeners, namespace) = (Arc::new(self.listeners), Namespace::new(self.namespace));
         let engine = Engine(Arc::new(Shared {
+            abandoned: Default::default(),
+            monitor: Monitor::new(&self.store, &namespace),
             batcher: Batcher::new(&self.store, &listeners),
             cache: self
                 .cache
@@ -112,7 +115,7 @@ impl EngineBuilder {
             store: self.store,
             clock: self.clock,
             listeners,
-            namespace: Namespace::new(self.namespace),
+            namespace,
             policies: self.policies,
             renewer: Default::default(),
             rooms: Default::default(),
@@ -125,6 +128,9 @@ impl EngineBuilder {
             default_plan: Arc::new(Plan::new(DEFAULT_NAME, settings)),
         }));
         sweeper::ensure_running(&engine);
+        if self.sweeps {
+            engine.0.monitor.keep_running();
+        }
         Ok(engine)
     }
 }

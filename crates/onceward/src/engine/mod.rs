@@ -1,12 +1,17 @@
 //! The engine: a store, a policy, and the machinery between them.
 
+mod abandoned;
 mod batch;
 mod batcher;
 mod builder;
 mod cache;
+mod canaries;
 mod delivery;
+mod drain;
 mod lease_status;
+mod monitor;
 mod renewer;
+mod single_flight;
 mod sweeper;
 mod waiting;
 mod work;
@@ -19,11 +24,17 @@ use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::abandoned::{Abandoned, AbandonedClaims, CLOSE_WATCH};
 use self::batcher::Batcher;
+pub(crate) use self::batcher::Ticket;
 pub use self::builder::EngineBuilder;
 pub(crate) use self::cache::CacheFront;
-pub(crate) use self::delivery::Delivery;
+pub use self::canaries::trial_write;
+pub(crate) use self::delivery::{Completion, Delivery};
+pub(crate) use self::drain::KeyName;
 pub(crate) use self::lease_status::LeaseStatus;
+use self::monitor::Monitor;
+pub use self::monitor::Unhealthy;
 pub(crate) use self::renewer::Renewer;
 pub(crate) use self::sweeper::sweep_once;
 use self::waiting::Rooms;
@@ -46,10 +57,12 @@ pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) store: Arc<dyn Store>,
+    pub(crate) abandoned: AbandonedClaims,
     pub(crate) batcher: Batcher,
     pub(crate) cache: Option<Arc<CacheFront>>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) listeners: Arc<Listeners>,
+    pub(crate) monitor: Arc<Monitor>,
     pub(crate) namespace: Namespace,
     /// The records that its own open transactions have claimed.
     pub(crate) uncommitted: parking_lot::Mutex<hashbrown::HashSet<crate::store::RecordId>>,
@@ -115,22 +128,14 @@ impl Engine {
         self.0.work.count()
     }
 
-    /// Whether it holds nothing: no call, lease, waiter or queued write.
+    /// Whether it holds nothing: no call, lease, waiter or queued write, and no claim that it has yet to take back.
     pub fn is_idle(&self) -> bool {
-        let Shared { work, renewer, rooms, batcher, .. } = &*self.0;
-        work.count() == 0 && renewer.is_empty() && rooms.is_empty() && batcher.is_empty()
-    }
-
-    /// Refuses new calls, and waits until those in flight are finished and recorded. Call it before the process
-    /// exits. It says whether all were done within `patience`; the keys of those that still run then become unknown.
-    pub async fn drain(&self, patience: Duration) -> bool {
-        self.0.work.close();
-        let drained = tokio::time::timeout(patience, self.0.work.idle()).await.is_ok();
-        if !drained {
-            tracing::warn!(unfinished = self.in_flight(), "the time to drain has run out");
-            let _ = tokio::time::timeout(Duration::from_secs(1), renewer::end_all(self)).await;
-        }
-        drained
+        let Shared { work, renewer, rooms, batcher, abandoned, .. } = &*self.0;
+        work.count() == 0
+            && renewer.is_empty()
+            && rooms.is_empty()
+            && batcher.is_empty()
+            && abandoned.count_unanswered() == 0
     }
 }
 

@@ -9,7 +9,7 @@ use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Engine;
+use super::{Engine, KeyName};
 use crate::attempt::Held;
 use crate::store::Reply;
 
@@ -50,6 +50,11 @@ impl Renewer {
 
     pub(super) fn is_empty(&self) -> bool {
         self.state.lock().leases.is_empty()
+    }
+
+    /// The keys whose endings the store does not have yet.
+    pub(super) fn keys(&self) -> Vec<KeyName> {
+        self.state.lock().leases.iter().map(|(_, entry)| KeyName::of(&entry.held)).collect()
     }
 
     pub(crate) fn remove(&self, slot: usize) {

@@ -122,6 +122,7 @@ impl<'a> Admission<'a> {
     ) -> Result<Start<Arc<Held>>, Error> {
         let (mut conflicts, mut lost_races) = (0, 0);
         while lost_races < MOST_LOST_RACES {
+            self.operation.engine.0.monitor.require_trust().map_err(Refusal::from)?;
             let (write, asked) = (self.first_claim(), Instant::now());
             let claim = Op { id: self.id, action: Action::Claim(write.clone()) };
             let record = match ledger.claim(&claim).await.map_err(Refusal::from)? {

@@ -4,37 +4,44 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::Detached;
 use super::admission::Ledger;
 use crate::Engine;
 use crate::attempt::Guarding;
-use crate::engine::{Delivery, STORE_PATIENCE};
-use crate::record::REOPENED;
-use crate::store::{Action, Bytes, Op, Reply, StoreError, StoreErrorKind, Write};
+use crate::engine::{Abandoned, AbandonedClaims, KeyName, STORE_PATIENCE, Ticket, within};
+use crate::record::{Head, REOPENED};
+use crate::store::{Action, Bytes, Op, Owner, Reply, StoreError, StoreErrorKind, Write};
 
 /// The pauses before each further try. The first is for a connection that had gone stale.
 const PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(100)];
+/// Abandoned claims of one key can land one after another, each when the one before is undone.
+const MOST_UNDOS: usize = 8;
 
 /// Claims through the batcher.
 pub(super) struct Batched<'a> {
     engine: &'a Engine,
+    /// If not, a key that has no record is answered with [`Reply::Full`].
+    has_room: bool,
     /// When the lease of the claim that was won began, at the earliest.
     pub(super) leased_since: Option<Instant>,
-    /// Whether a copy of that claim may still land after it.
-    pub(super) may_echo: bool,
+    /// How many copies of that claim may still land after it.
+    pub(super) echoes: u32,
 }
 
 impl<'a> Batched<'a> {
-    pub(super) fn new(engine: &'a Engine) -> Self {
-        Self { engine, leased_since: None, may_echo: false }
+    pub(super) fn new(engine: &'a Engine, has_room: bool) -> Self {
+        Self { engine, has_room, leased_since: None, echoes: 0 }
     }
 
     async fn claim_in_batch(&mut self, op: &Op, write: &Write) -> Result<Reply, StoreError> {
-        let mut undo = Undo { engine: self.engine, op, write, in_flight: false, unanswered: false };
+        self.engine.0.abandoned.require_room()?;
+        let mut claiming = Claiming { engine: self.engine, op, write, copies: 0, ticket: None };
         let asked = Instant::now();
         let tries = async {
             let mut pauses = PAUSES.into_iter();
             loop {
-                match (undo.try_claim(asked).await, pauses.next()) {
+                match (claiming.try_claim(asked).await, pauses.next()) {
+                    (Err(error), _) if error.kind() == StoreErrorKind::Setup => return Err(error),
                     (Err(_), Some(Duration::ZERO)) => {}
                     (Err(_), Some(pause)) => sleep(pause).await,
                     (outcome, _) => return outcome,
@@ -45,9 +52,19 @@ impl<'a> Batched<'a> {
         let reply = timeout_at(asked + STORE_PATIENCE, tries).await.unwrap_or_else(late)?;
         if reply == Reply::Applied {
             self.leased_since = Some(asked);
-            self.may_echo = std::mem::take(&mut undo.unanswered);
+            self.echoes = std::mem::take(&mut claiming.copies).saturating_sub(1);
         }
         Ok(reply)
+    }
+
+    /// Finds the key's record, and makes none.
+    async fn look(&self, op: &Op) -> Result<Reply, StoreError> {
+        let read = Op { id: op.id, action: Action::Read };
+        Ok(match within(STORE_PATIENCE, self.engine.0.batcher.send(&read)).await? {
+            Reply::Found(record) if self.engine.0.abandoned.undo_of(&record).is_some() => Reply::Full,
+            Reply::Absent => Reply::Full,
+            reply => reply,
+        })
     }
 }
 
@@ -56,6 +73,9 @@ impl Ledger for Batched<'_> {
     const READS_COMMITTED: bool = true;
 
     async fn claim(&mut self, op: &Op) -> Result<Reply, StoreError> {
+        if !self.has_room && matches!(op.action, Action::Claim(_)) {
+            return Box::pin(self.look(op)).await;
+        }
         match (self.engine.0.batcher.now(op), op.action.write()) {
             (Some(reply), _) => Ok(reply),
             (None, Some(write)) => self.claim_in_batch(op, write).await,
@@ -66,62 +86,125 @@ impl Ledger for Batched<'_> {
     async fn step_back(&mut self) {}
 }
 
-/// Takes a claim back in the background if it is dropped while the claim may have landed, or may yet.
-struct Undo<'a> {
+/// A claim on its way. It is taken back in the background if this is dropped while it may have landed, or may yet.
+struct Claiming<'a> {
     engine: &'a Engine,
     op: &'a Op,
     write: &'a Write,
-    in_flight: bool,
-    /// A copy of the claim was sent, and nothing is known of it.
-    unanswered: bool,
+    /// The copies that have made a record or may yet, apart from the one that `ticket` is for.
+    copies: u32,
+    ticket: Option<Ticket>,
 }
 
-impl Undo<'_> {
+impl Claiming<'_> {
     /// [`Reply::Applied`] means that the key is ours, with a lease that is fresh enough to start under.
     async fn try_claim(&mut self, asked: Instant) -> Result<Reply, StoreError> {
-        let batcher = &self.engine.0.batcher;
-        self.in_flight = true;
-        let reply = batcher.send(self.op).await.inspect_err(|error| {
-            self.in_flight = false;
-            self.unanswered |= error.kind() != StoreErrorKind::NotApplied;
-        })?;
+        let reply = self.send_past_abandoned().await?;
         let must_confirm = match &reply {
             // On a lease that lapsed on the way, a rival may have been told to go ahead.
             Reply::Applied => asked.elapsed() > self.write.lease / 2,
-            Reply::Found(record) => record.owner == self.write.owner,
+            Reply::Found(record) if record.owner == self.write.owner => true,
             // A takeover that has landed before refuses its own copy, and a driver may resend without a word.
             Reply::Refused => true,
-            _ => false,
+            _ => return Ok(reply),
         };
-        let reply = if must_confirm { self.confirm().await? } else { reply };
-        self.in_flight = false;
-        Ok(reply)
+        let monitor = &self.engine.0.monitor;
+        if !monitor.vouches_for_claims() {
+            // A server that has lost its records lets every claim win.
+            Box::pin(monitor.verify()).await?;
+        } else if !must_confirm {
+            return Ok(reply);
+        }
+        Box::pin(self.confirm()).await
+    }
+
+    /// Sends the claim. A record that this engine claimed and ran nothing under is taken out of its way.
+    async fn send_past_abandoned(&mut self) -> Result<Reply, StoreError> {
+        let (shared, mut restored) = (&self.engine.0, None);
+        for _ in 0..MOST_UNDOS {
+            let reply = self.send().await?;
+            let Reply::Found(record) = &reply else { return Ok(reply) };
+            let Some(undo) = shared.abandoned.undo_of(record).filter(|_| restored != Some(record.owner))
+            else {
+                return Ok(reply);
+            };
+            if Box::pin(shared.batcher.send(&undo)).await? == Reply::Applied {
+                shared.abandoned.undone(record.owner);
+                // A takeover that is undone keeps its token in the record.
+                restored = undo.action.write().map(|write| write.owner);
+            }
+        }
+        Ok(Reply::Locked)
+    }
+
+    async fn send(&mut self) -> Result<Reply, StoreError> {
+        let outcome = self.ticket.insert(self.engine.0.batcher.submit_claim(self.op)?).reply().await;
+        self.ticket = None;
+        match &outcome {
+            Ok(Reply::Applied) => self.copies += 1,
+            // What it met is an earlier copy, if anything of ours.
+            Ok(reply) if !is_harmless(reply, self.write.owner) => self.copies = self.copies.max(1),
+            Ok(_) => {}
+            Err(error) => self.copies += u32::from(may_land(error)),
+        }
+        outcome
     }
 
     /// Renews the lease, which works only if the record is ours.
     async fn confirm(&mut self) -> Result<Reply, StoreError> {
         let renewal = Action::Update(Write { head: Bytes::new(), ..self.write.clone() });
-        let reply = self.engine.0.batcher.send(&Op { id: self.op.id, action: renewal }).await;
-        self.unanswered |= !matches!(reply, Ok(Reply::Applied | Reply::Refused));
-        Ok(if reply? == Reply::Applied { Reply::Applied } else { Reply::Locked })
+        match self.engine.0.batcher.send(&Op { id: self.op.id, action: renewal }).await? {
+            Reply::Applied => return Ok(Reply::Applied),
+            Reply::Refused => self.copies = self.copies.saturating_sub(1),
+            _ => {}
+        }
+        Ok(Reply::Locked)
+    }
+
+    fn abandoned(&self, copies: u32) -> Abandoned {
+        let Write { owner, lease, ref head, .. } = *self.write;
+        let action = match self.op.action {
+            // The record goes back to what it was: reopened, or unknown.
+            Action::TakeOver(before, _) => {
+                let result = before.done.then_some(Bytes::from_static(REOPENED));
+                Action::Update(Write { head: Bytes::new(), result, lease: Duration::ZERO, ..*self.write })
+            }
+            _ => Action::Release(owner),
+        };
+        let name = |head: Head<'_>| KeyName { operation: head.operation.into(), key: head.key.into() };
+        let name = Head::decode(head).map(name).unwrap_or_default();
+        Abandoned { owner, undo: Op { id: self.op.id, action }, copies, lease, name }
     }
 }
 
-impl Drop for Undo<'_> {
+impl Drop for Claiming<'_> {
     fn drop(&mut self) {
-        if !self.in_flight && !self.unanswered {
-            return;
+        match self.ticket.take().and_then(Ticket::withdraw) {
+            None if self.copies == 0 => {}
+            None => AbandonedClaims::add(self.engine, self.abandoned(self.copies), Duration::ZERO),
+            Some(mut ticket) => {
+                AbandonedClaims::add(self.engine, self.abandoned(self.copies + 1), STORE_PATIENCE);
+                let (engine, owner) = (self.engine.clone(), self.write.owner);
+                drop(Detached::new(async move {
+                    let outcome = ticket.reply().await;
+                    let did_nothing =
+                        outcome.map_or_else(|error| !may_land(&error), |reply| is_harmless(&reply, owner));
+                    AbandonedClaims::hear_of_copy(&engine, owner, did_nothing);
+                }));
+            }
         }
-        let action = match self.op.action {
-            // The record goes back to what it was: reopened, or unknown.
-            Action::TakeOver(before, _) => Action::Update(Write {
-                head: Bytes::new(),
-                result: before.done.then_some(Bytes::from_static(REOPENED)),
-                lease: Duration::ZERO,
-                ..self.write.clone()
-            }),
-            _ => Action::Release(self.write.owner),
-        };
-        Delivery::repeat(self.engine, Op { id: self.op.id, action }, self.write.lease);
     }
+}
+
+/// Whether a reply shows that the record is not `owner`'s.
+fn is_harmless(reply: &Reply, owner: Owner) -> bool {
+    match reply {
+        Reply::Applied | Reply::Refused => false,
+        Reply::Found(record) => record.owner != owner,
+        Reply::Absent | Reply::Locked | Reply::Full => true,
+    }
+}
+
+fn may_land(error: &StoreError) -> bool {
+    error.kind() != StoreErrorKind::NotApplied
 }

@@ -7,17 +7,33 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::claim::Batched;
-use super::{Admission, Claim, Detached, Ended, Ending, Mode, Request, Resolved, Start};
+use super::{Admission, Claim, Detached, Ended, Ending, Mode, Request, Resolved, Start, Stored};
 use crate::attempt::{Guarding, Held};
-use crate::engine::{Busy, Delivery, Renewer};
+use crate::engine::{Abandoned, AbandonedClaims, Busy, CLOSE_WATCH, Completion, Delivery, KeyName, Renewer};
 use crate::policy::OnUnknown;
 use crate::record::{Cause, Entry, Head, OPERATION, REOPENED};
 use crate::store::{Action, Bytes, Op, Reply};
-use crate::{Attempt, Error, Operation, Outcome, Timestamp};
+use crate::{Attempt, Error, Operation, Outcome, Refusal, Timestamp};
 
 /// The leased mode, for effects anywhere.
 #[derive(Clone, Copy, Debug)]
 pub struct Leased;
+
+/// The leased mode, for an entry point that bounds its memory.
+pub struct LeasedWith(pub Box<dyn Custody>);
+
+/// An entry point's part in one call's result. It is dropped once the store has that result, which may be long after
+/// the call has returned.
+pub trait Custody: Send + Sync {
+    /// Whether there is room for another result. If not, a new key is refused as overloaded, and a replay is served.
+    fn has_room(&self) -> bool;
+
+    /// Is shown the result as it sets out for the store.
+    fn hold(&mut self, result: &Stored);
+
+    /// The note for [`Stored::Omitted`], which takes the result's place if the store will not take that.
+    fn note(&self) -> Bytes;
+}
 
 /// The right to run an operation. It is renewed until it ends, and dropping it makes the outcome unknown.
 #[must_use = "dropping a lease makes its outcome unknown"]
@@ -29,23 +45,53 @@ pub struct Lease {
 struct Open {
     busy: Busy,
     renewer_slot: usize,
-    may_echo: bool,
+    /// How many copies of its claim may still land.
+    echoes: u32,
+    custody: Option<Box<dyn Custody>>,
 }
 
 impl Operation {
     /// Claims the request's key, or finds its answer. If it is cancelled, a claim that it made is taken back.
-    pub async fn begin(&self, request: &Request<'_>) -> Result<Start<Lease>, Error> {
+    pub fn begin(&self, request: &Request<'_>) -> impl Future<Output = Result<Start<Lease>, Error>> + Send {
+        self.begin_with(request, None)
+    }
+
+    async fn begin_with(
+        &self,
+        request: &Request<'_>,
+        custody: Option<Box<dyn Custody>>,
+    ) -> Result<Start<Lease>, Error> {
         let admission = Admission::new(self, request)?;
         let busy = Busy::admit(&self.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
-        let mut ledger = Batched::new(&self.engine);
-        Ok(admission.enter(&mut ledger).await?.map(|held| {
+        let has_room = custody.as_ref().is_none_or(|custody| custody.has_room());
+        let mut ledger = Batched::new(&self.engine, has_room);
+        let start = admission.enter(&mut ledger).await.map_err(|error| match error {
+            Error::NotRun(Refusal::Overloaded(_)) if !has_room => {
+                Refusal::Overloaded("too many results are waiting for the store or for their callers").into()
+            }
+            error => error,
+        })?;
+        Ok(start.map(|held| {
             let open = (held.guarding == Guarding::Leased).then(|| Open {
                 busy,
                 renewer_slot: Renewer::add(&held, ledger.leased_since.unwrap_or(held.started)),
-                may_echo: ledger.may_echo,
+                echoes: ledger.echoes,
+                custody,
             });
             Lease { attempt: Attempt(held), open }
         }))
+    }
+}
+
+impl Mode for LeasedWith {
+    type Claim = Lease;
+
+    fn begin(
+        self,
+        operation: &Operation,
+        request: &Request<'_>,
+    ) -> impl Future<Output = Result<Start<(Lease, ())>, Error>> + Send {
+        operation.begin_with(request, Some(self.0)).map(|start| Ok(start?.map(|lease| (lease, ()))))
     }
 }
 
@@ -77,7 +123,7 @@ impl Lease {
     /// Records the ending, and says what it came to.
     ///
     /// It returns once the store has the write, or after 4 seconds. The write is retried until it lands, also if this
-    /// is cancelled.
+    /// is cancelled. A result that the store keeps refusing while it takes other writes is left out.
     pub async fn end(mut self, ending: Ending) -> Ended {
         let Some(open) = self.open.take() else { return ending.unguarded() };
         open.end(self.attempt.0.clone(), ending).await
@@ -105,15 +151,21 @@ struct LastWrite {
 
 impl Open {
     /// All but the waiting is done before the future is polled, so that dropping it unpolled leaks no renewal.
-    fn end(self, held: Arc<Held>, ending: Ending) -> impl Future<Output = Ended> + Send + 'static {
+    fn end(mut self, held: Arc<Held>, ending: Ending) -> impl Future<Output = Ended> + Send + 'static {
+        if let (Some(custody), Ending::Keep(result) | Ending::KeepFailure(result)) =
+            (&mut self.custody, &ending)
+        {
+            custody.hold(result);
+        }
         let LastWrite { op, if_late, outcome, is_completion, goes_soon } = last_write(&held, ending);
-        // A result that is on its way keeps its lease, so that a slow write does not look like a crash.
+        let completion = is_completion.then(|| Completion { held: held.clone(), custody: self.custody });
+        // A result that is on its way keeps its lease, so that a slow write does not look like a crash. Any other ending
+        // stays on the renewer's list only so that a drain can name its key.
         let renewing = Renewing(held.clone(), self.renewer_slot);
-        let renewing = is_completion.then_some(renewing);
         if !is_completion {
             held.lease.end();
         }
-        let (clears_echo, sent) = (self.may_echo && goes_soon, Instant::now());
+        let (echoes, sent) = (if goes_soon { self.echoes } else { 0 }, Instant::now());
         let copy = held.operation.cache().and(op.action.write()).map(|write| {
             let mut copy = write.record(Timestamp(0));
             copy.head = held.progress.lock().head().clone();
@@ -124,9 +176,11 @@ impl Open {
             if let (Reply::Applied, Some(cache), Some(copy)) = (reply, held.operation.cache(), copy) {
                 cache.fill(held.id, &copy, sent);
             }
-            if clears_echo {
-                let release = Op { id: held.id, action: Action::Release(held.owner) };
-                Delivery::repeat(&held.operation.engine, release, held.operation.settings().lease);
+            if echoes > 0 {
+                let (owner, lease) = (held.owner, held.operation.settings().lease);
+                let undo = Op { id: held.id, action: Action::Release(owner) };
+                let echo = Abandoned { owner, undo, copies: echoes, lease, name: KeyName::of(&held) };
+                AbandonedClaims::add(&held.operation.engine, echo, Duration::ZERO);
             }
             held.operation.engine.0.rooms.wake(&held.id);
             held.report(if is_completion && is_superseded(&held, reply, sent) {
@@ -136,7 +190,11 @@ impl Open {
             });
         };
         let ended = if outcome == Outcome::Unknown { Ended::Unknown } else { Ended::Settled };
-        Delivery::new(self.busy, op).if_late(if_late).attend(landed).map(move |_| ended)
+        Delivery::new(self.busy, op)
+            .if_late(if_late)
+            .completing(completion)
+            .attend(landed)
+            .map(move |_| ended)
     }
 }
 
@@ -169,7 +227,7 @@ fn last_write(held: &Held, ending: Ending) -> LastWrite {
                 if_late: None,
                 outcome,
                 is_completion: true,
-                goes_soon: settings.ttl <= Delivery::landing_time(settings.lease),
+                goes_soon: settings.ttl <= CLOSE_WATCH,
             }
         }
         Resolved::Unknown(cause) => {

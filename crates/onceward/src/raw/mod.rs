@@ -21,7 +21,7 @@ pub use self::detached::Detached;
 pub(crate) use self::ending::Resolved;
 pub use self::ending::{Ended, Ending};
 pub use self::key_space::KeySpace;
-pub use self::lease::{Lease, Leased};
+pub use self::lease::{Custody, Lease, Leased, LeasedWith};
 pub(crate) use self::recovery::{Findings, ask};
 pub use self::recovery::{Recover, Recovery, Unsettled};
 pub use self::run::{Claim, Mode, Performed, Run, Subject, UnitOf};

@@ -25,6 +25,8 @@ impl Bounds {
             let (bound, parsed) = match &*name {
                 "max_entries" => (&mut self.entries, value.parse::<u64>().ok()),
                 "max_bytes" => (&mut self.bytes, value.parse::<bytesize::ByteSize>().ok().map(|size| size.0)),
+                // Memory is volatile anyway.
+                "volatile" if value == "true" => continue,
                 _ => return Err(bad(format!("unknown option {name:?}"))),
             };
             *bound = parsed

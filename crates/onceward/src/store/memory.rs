@@ -204,6 +204,10 @@ impl Store for MemoryStore {
         Box::pin(async move { Ok(Durability { durable: false, detail }) })
     }
 
+    fn is_volatile(&self) -> bool {
+        true
+    }
+
     fn location(&self) -> String {
         "memory://".into()
     }

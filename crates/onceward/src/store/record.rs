@@ -13,6 +13,14 @@ use crate::Timestamp;
 pub struct RecordId(pub [u8; 32]);
 
 impl RecordId {
+    /// It stands where a namespace's digest does, so no listing shows such a record.
+    pub(crate) const CANARY_PREFIX: &[u8; 6] = b"canary";
+
+    /// Whether it is a record that an engine keeps to watch the store, and not a key's.
+    pub fn is_canary(&self) -> bool {
+        self.0.starts_with(Self::CANARY_PREFIX)
+    }
+
     /// 64 uniformly distributed bits of the id, to shard or lock by.
     pub fn spread(&self) -> u64 {
         self.0.last_chunk().map_or(0, |tail| u64::from_be_bytes(*tail))

@@ -1,5 +1,6 @@
 //! One test for each rule of the engine. Time is paused wherever it matters.
 
+mod abandoned;
 mod admin;
 mod batching;
 mod cache;
@@ -23,5 +24,7 @@ mod signals;
 mod steps;
 mod superseded;
 mod support;
+mod trust;
+mod unwritable;
 mod verdicts;
 mod waiting;

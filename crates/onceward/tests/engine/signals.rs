@@ -98,7 +98,7 @@ async fn every_series_starts_at_zero_and_counts() {
     let series = Series::default();
     let metrics = metrics::with_local_recorder(&series, Metrics::register);
     let rig = Rig::with(|engine| engine.listener(metrics).cache(MemoryCache::default()).sweeps(true));
-    assert_eq!(Vec::from_iter(series.0.lock().values().map(|value| value.load(SeqCst))), [0; 17]);
+    assert_eq!(Vec::from_iter(series.0.lock().values().map(|value| value.load(SeqCst))), [0; 18]);
 
     let pay = rig.pay_with(Policy::new().ttl(SECOND));
     ends(&pay, "k", Ok(1)).await.unwrap();
@@ -119,7 +119,7 @@ async fn every_series_starts_at_zero_and_counts() {
     ] {
         assert_eq!(series.get(name), count, "{name}");
     }
-    assert_eq!(series.0.lock().len(), 17);
+    assert_eq!(series.0.lock().len(), 18);
 }
 
 #[tokio::test(start_paused = true)]
