@@ -1,5 +1,9 @@
 //! The bound on all buffered bodies together, and buffers that count against it.
+//!
+//! Requests and replays are refused when they do not fit. The responses of work that has run never are, so they can
+//! pass the bound; new work is then held back, first on the paths that they came from.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,33 +12,82 @@ use bytes::Bytes;
 
 use crate::Problem;
 
-/// Bodies up to this size may use a reserve that larger ones can't, so that uploads do not lock payments out.
+/// Bodies up to this size may use all of the reserve, so that uploads do not lock payments out.
 pub(crate) const SMALL_BODY: usize = 64 << 10;
+/// Paths are counted by their hashes, so that they take no memory of their own.
+const PATH_SLOTS: u16 = 4096;
 
 #[derive(Debug)]
 pub(crate) struct Budget {
-    used: AtomicUsize,
     most: usize,
+    used: AtomicUsize,
+    /// The part of `used` that is requests and replays which came when only the reserve was left.
+    in_reserve: AtomicUsize,
+    /// The part that is responses of work which began when only the reserve was left.
+    overdraft: AtomicUsize,
+    /// The part that is responses, by their path.
+    by_path: Box<[AtomicUsize]>,
 }
 
 impl Budget {
     pub(crate) fn new(most: usize) -> Arc<Self> {
-        Arc::new(Self { used: AtomicUsize::new(0), most })
+        let by_path = (0..PATH_SLOTS).map(|_| AtomicUsize::new(0)).collect();
+        Arc::new(Self { most, used: 0.into(), in_reserve: 0.into(), overdraft: 0.into(), by_path })
+    }
+
+    fn reserve(&self) -> usize {
+        self.most / 8
     }
 
     /// The largest body that fits when nothing else is buffered.
     pub(crate) fn largest_body(&self) -> usize {
-        self.most - self.most / 8
+        self.most - self.reserve()
     }
 
-    /// Whether no more than the reserve for small bodies is left.
+    /// Whether no more than the reserve is left.
     pub(crate) fn is_tight(&self) -> bool {
         self.used.load(Relaxed) > self.largest_body()
     }
 
-    /// Responses can bring this about, since work that has run is never refused.
+    /// Whether not even a small request fits.
     pub(crate) fn is_exceeded(&self) -> bool {
-        self.used.load(Relaxed) > self.most
+        self.is_tight() && self.in_reserve.load(Relaxed) > self.reserve()
+    }
+}
+
+/// Where the response to one request is counted: in its buffer, in its client's queue and on its way to the store.
+#[derive(Clone, Debug)]
+pub(crate) struct Account {
+    budget: Arc<Budget>,
+    slot: u16,
+    is_overdraft: bool,
+}
+
+impl Account {
+    pub(crate) fn open(budget: &Arc<Budget>, path: &str) -> Self {
+        let mut hasher = DefaultHasher::new();
+        // A segment with a digit is most often an id, and `/exports/7` answers as `/exports/8` does.
+        let is_name = |segment: &&str| !segment.bytes().any(|byte| byte.is_ascii_digit());
+        path.split('/').filter(is_name).for_each(|segment| segment.hash(&mut hasher));
+        let slot = hasher.finish() as u16 % PATH_SLOTS;
+        Self { budget: budget.clone(), slot, is_overdraft: budget.is_tight() }
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Whether the request may start work, whose response can be of any size.
+    pub(crate) fn has_room(&self) -> bool {
+        let (budget, reserve) = (&self.budget, self.budget.reserve());
+        !self.is_overdraft
+            || (budget.by_path[usize::from(self.slot)].load(Relaxed) <= reserve / 4
+                && budget.overdraft.load(Relaxed) <= reserve)
+    }
+
+    pub(crate) fn charge(&self) -> Charge {
+        let kind = Kind::Response { slot: self.slot, is_overdraft: self.is_overdraft };
+        Charge { budget: self.budget.clone(), bytes: 0, kind }
     }
 }
 
@@ -43,11 +96,31 @@ impl Budget {
 pub(crate) struct Charge {
     budget: Arc<Budget>,
     bytes: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Ordinary,
+    InReserve,
+    Response { slot: u16, is_overdraft: bool },
 }
 
 impl Charge {
     pub(crate) fn new(budget: &Arc<Budget>) -> Self {
-        Self { budget: budget.clone(), bytes: 0 }
+        Self { budget: budget.clone(), bytes: 0, kind: Kind::Ordinary }
+    }
+
+    fn counters(&self) -> impl Iterator<Item = &AtomicUsize> {
+        let budget = &*self.budget;
+        let (first, second) = match self.kind {
+            Kind::Ordinary => (None, None),
+            Kind::InReserve => (Some(&budget.in_reserve), None),
+            Kind::Response { slot, is_overdraft } => {
+                (Some(&budget.by_path[usize::from(slot)]), is_overdraft.then_some(&budget.overdraft))
+            }
+        };
+        [Some(&budget.used), first, second].into_iter().flatten()
     }
 
     /// Charges large `bytes` for as long as they live, if the budget covers them.
@@ -63,8 +136,16 @@ impl Charge {
     pub(crate) fn raise_to(&mut self, bytes: usize) -> bool {
         let Some(more) = bytes.checked_sub(self.bytes).filter(|more| *more > 0) else { return true };
         self.bytes = bytes;
-        let most = if bytes <= SMALL_BODY { self.budget.most } else { self.budget.largest_body() };
-        self.budget.used.fetch_add(more, Relaxed) + more <= most
+        self.counters().for_each(|counter| _ = counter.fetch_add(more, Relaxed));
+        if !self.budget.is_tight() {
+            return true;
+        }
+        if self.kind == Kind::Ordinary {
+            self.kind = Kind::InReserve;
+            self.budget.in_reserve.fetch_add(bytes, Relaxed);
+        }
+        let share = if bytes <= SMALL_BODY { self.budget.reserve() } else { self.budget.reserve() / 2 };
+        self.kind == Kind::InReserve && self.budget.in_reserve.load(Relaxed) <= share
     }
 
     /// Keeps the charge for as long as any part of `bytes` lives, such as in the queue of a client that never reads.
@@ -82,7 +163,7 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         if self.bytes > 0 {
-            self.budget.used.fetch_sub(self.bytes, Relaxed);
+            self.counters().for_each(|counter| _ = counter.fetch_sub(self.bytes, Relaxed));
         }
     }
 }
@@ -98,7 +179,11 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub(crate) fn new(budget: &Arc<Budget>, ceiling: usize) -> Self {
-        Self { only_chunk: Bytes::new(), joined: Vec::new(), ceiling, charge: Charge::new(budget) }
+        Self::charging(Charge::new(budget), ceiling)
+    }
+
+    pub(crate) fn charging(charge: Charge, ceiling: usize) -> Self {
+        Self { only_chunk: Bytes::new(), joined: Vec::new(), ceiling, charge }
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -9,13 +9,14 @@ use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use http_body::Body;
-use onceward::raw::{Ended, Ending, Leased, Performed, Run};
+use onceward::raw::{Ended, Ending, Performed, Run, Subject};
 use onceward::{Attempt, BoxError};
 use tokio::time::timeout;
 
+use crate::budget::Account;
 use crate::guard::{Guard, Route};
 use crate::request::{Intake, take_in};
-use crate::response::{Recorded, Tail, passed_on, record};
+use crate::response::{Recorded, Tail, leased, passed_on, record};
 use crate::{Code, Problem, RequestBody, ResponseBody};
 
 /// How long a handler that has timed out may still give its result. After that it is dropped.
@@ -49,13 +50,14 @@ pub(crate) async fn serve<In, Out, E, Fut>(
         Intake::Refused(response) => return reply(Ok(response.map(ResponseBody::whole))),
     };
     let mut reply = Reply(Some(reply));
-    let running = route.operation.run(Leased, keyed, |keyed, (), attempt| {
+    let account = Account::open(&guard.budget, keyed.request().route);
+    let running = route.operation.run(leased(&account), keyed, |keyed, (), attempt| {
         let (request, charge) = keyed.into_request(&attempt);
         let handling = async move {
             let _charge = charge;
             handler(request).await
         };
-        perform(guard, route, attempt, handling, &mut reply).map(|(ending, answer)| Performed {
+        perform(&account, route, attempt, handling, &mut reply).map(|(ending, answer)| Performed {
             ending,
             unit: Some(()),
             answer,
@@ -77,7 +79,7 @@ pub(crate) async fn serve<In, Out, E, Fut>(
 
 /// Runs the handler, and records its response.
 async fn perform<Out, E>(
-    guard: &Guard,
+    account: &Account,
     route: &Route,
     attempt: Attempt,
     handling: impl Future<Output = Result<Response<Out>, E>>,
@@ -100,7 +102,7 @@ where
     }
     let answer = match handled {
         Ok(Ok(Ok(response))) => {
-            return match record(guard, route, response).await {
+            return match record(account, route, response).await {
                 Recorded::Whole(ending, response) => (ending, Rest::Whole(Ok(response))),
                 Recorded::Streaming(response, stream) => {
                     reply.send(Ok(response));

@@ -21,6 +21,7 @@ use tower::{Layer, Service};
 
 use self::tx::Slot;
 pub use self::tx::Tx;
+use crate::budget::Charge;
 use crate::guard::{Guard, Route};
 use crate::layer::take_ready;
 use crate::leased::Answer;
@@ -179,7 +180,7 @@ impl<D: Database> TransactionalLayer<D> {
         Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
         let (mut head, mut body) = response.into_parts();
-        let mut recording = Recording::start(&self.guard, route, &mut head, &body);
+        let mut recording = Recording::start(Charge::new(&self.guard.budget), route, &mut head, &body);
         if !recording.may_be_kept() {
             return Ok((Ending::Release, passed_on(Response::from_parts(head, body))));
         }

@@ -13,7 +13,7 @@ use http::Response;
 pub use self::body::ResponseBody;
 pub(crate) use self::body::Whole;
 pub(crate) use self::negotiation::make_acceptable;
-pub(crate) use self::recorder::{Recorded, record};
+pub(crate) use self::recorder::{Recorded, leased, record};
 pub(crate) use self::recording::{Piece, Recording};
 pub use self::stored::stored_response;
 pub(crate) use self::stored::{replay, stored_within};

@@ -5,11 +5,12 @@ use futures_util::FutureExt;
 use http::Response;
 use http_body::Body;
 use onceward::BoxError;
-use onceward::raw::Ending;
+use onceward::raw::{Custody, Ending, LeasedWith, Stored};
 
+use super::stored::{note, status_of};
 use super::{Piece, Recording, ResponseBody, Stream};
-use crate::budget::SMALL_BODY;
-use crate::guard::{Guard, Route};
+use crate::budget::{Account, Charge, SMALL_BODY};
+use crate::guard::Route;
 
 pub(crate) enum Recorded<B> {
     /// The body was ready at once, so the response leaves only after its ending is written.
@@ -18,12 +19,38 @@ pub(crate) enum Recorded<B> {
     Streaming(Response<ResponseBody<B>>, Box<Stream<B>>),
 }
 
-pub(crate) async fn record<B>(guard: &Guard, route: &Route, response: Response<B>) -> Recorded<B>
+/// The leased mode, with the record counted against the budget until the store has it.
+pub(crate) fn leased(account: &Account) -> LeasedWith {
+    LeasedWith(Box::new(Unwritten { has_room: account.has_room(), charge: account.charge(), status: None }))
+}
+
+struct Unwritten {
+    has_room: bool,
+    charge: Charge,
+    status: Option<u16>,
+}
+
+impl Custody for Unwritten {
+    fn has_room(&self) -> bool {
+        self.has_room
+    }
+
+    fn hold(&mut self, result: &Stored) {
+        self.charge.raise_to(result.bytes().len());
+        self.status = status_of(result);
+    }
+
+    fn note(&self) -> Bytes {
+        self.status.map(note).unwrap_or_default()
+    }
+}
+
+pub(crate) async fn record<B>(account: &Account, route: &Route, response: Response<B>) -> Recorded<B>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
     let (mut head, mut body) = response.into_parts();
-    let mut recording = Recording::start(guard, route, &mut head, &body);
+    let mut recording = Recording::start(account.charge(), route, &mut head, &body);
     // With no body to hold back, the head itself is the end of the response.
     let head_is_all = recording.looks_complete();
     let unfinished = loop {
@@ -52,6 +79,6 @@ where
             unfinished => break unfinished,
         }
     };
-    let (stream, outlet) = Stream::new(route, guard.budget.clone(), recording, body, unfinished);
+    let (stream, outlet) = Stream::new(route, account.clone(), recording, body, unfinished);
     Recorded::Streaming(Response::from_parts(head, ResponseBody::streamed(outlet)), Box::new(stream))
 }

@@ -12,7 +12,7 @@ use super::Whole;
 use super::stored::{StoredHead, omitted};
 use super::verdict::Judgement;
 use crate::budget::{Buffer, Charge};
-use crate::guard::{Guard, Route};
+use crate::guard::Route;
 use crate::headers::content_length;
 
 /// A response as far as it has come, in either mode.
@@ -37,7 +37,7 @@ pub(crate) enum Piece {
 }
 
 impl Recording {
-    pub(crate) fn start(guard: &Guard, route: &Route, head: &mut Parts, body: &impl Body) -> Self {
+    pub(crate) fn start(charge: Charge, route: &Route, head: &mut Parts, body: &impl Body) -> Self {
         let (judgement, status) = (Judgement::of(head, route), head.status);
         let length = match status {
             StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Some(0),
@@ -47,7 +47,7 @@ impl Recording {
         let ceiling = length.and_then(|length| usize::try_from(length).ok());
         let head =
             judgement.whole().is_kept().then(|| StoredHead::new(status, &head.headers, ceiling.unwrap_or(0)));
-        let buffer = Some(Buffer::new(&guard.budget, ceiling.unwrap_or(usize::MAX)));
+        let buffer = Some(Buffer::charging(charge, ceiling.unwrap_or(usize::MAX)));
         Self { judgement, status, head, length, received: 0, buffer, trailers: None }
     }
 

@@ -43,7 +43,18 @@ pub(crate) fn stored_within(operation: &Operation, response: &Response<Bytes>) -
 }
 
 pub(super) fn omitted(status: StatusCode) -> Stored {
-    Stored::Omitted(Bytes::copy_from_slice(&status.as_u16().to_be_bytes()))
+    Stored::Omitted(note(status.as_u16()))
+}
+
+pub(super) fn note(status: u16) -> Bytes {
+    Bytes::copy_from_slice(&status.to_be_bytes())
+}
+
+pub(super) fn status_of(stored: &Stored) -> Option<u16> {
+    match stored {
+        Stored::Omitted(note) => note.first_chunk().copied().map(u16::from_be_bytes),
+        _ => Some(postcard::take_from_bytes(stored.bytes().strip_prefix(&[FORMAT])?).ok()?.0),
+    }
 }
 
 /// The start of a record, made before the response's head leaves for the client.
@@ -93,8 +104,8 @@ fn storable(headers: &HeaderMap) -> Fields<'_> {
 }
 
 pub(crate) fn replay(stored: &Stored, budget: &Arc<Budget>) -> Result<Response<Whole>, Problem> {
-    if let Stored::Omitted(note) = stored {
-        return Err(Problem::not_stored(note.first_chunk().copied().map(u16::from_be_bytes)));
+    if let Stored::Omitted(_) = stored {
+        return Err(Problem::not_stored(status_of(stored)));
     }
     let bytes = Charge::cover(budget, stored.bytes().clone())?;
     let unreadable = || {

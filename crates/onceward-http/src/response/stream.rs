@@ -15,7 +15,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Piece, Recording};
-use crate::budget::{Budget, Charge, SMALL_BODY};
+use crate::budget::{Account, Charge, SMALL_BODY};
 use crate::guard::Route;
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
@@ -51,8 +51,6 @@ pub(crate) struct Tail {
     client: Client,
     /// The last data and the trailers, or why the body broke.
     end: Result<(Bytes, Option<Box<HeaderMap>>), BoxError>,
-    /// Covers the record while it is written.
-    charge: Option<Charge>,
 }
 
 struct Client {
@@ -60,14 +58,14 @@ struct Client {
     queue: Option<mpsc::UnboundedSender<Message>>,
     room: Arc<Semaphore>,
     window: usize,
-    budget: Arc<Budget>,
+    account: Account,
     patience: Duration,
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
     pub(super) fn new(
         route: &Route,
-        budget: Arc<Budget>,
+        account: Account,
         recording: Recording,
         body: B,
         ahead: Option<Piece>,
@@ -78,7 +76,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         let window = operation.settings().response_limit + SMALL_BODY;
         let room = Arc::new(Semaphore::new(window));
         let patience = operation.settings().timeout.max(LEAST_READER_PATIENCE);
-        let client = Client { queue: Some(queue), room, window, budget, patience };
+        let client = Client { queue: Some(queue), room, window, account, patience };
         (
             Self { operation, stall_timeout, recording, body, ahead, client },
             Outlet { messages, failure: None, ended: false },
@@ -127,12 +125,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
         drop(self.body);
         match outcome {
             Ok(()) => {
-                let (ending, whole, charge) = self.recording.finish(&self.operation);
-                (ending, Tail { client: self.client, end: Ok((unsent, whole.trailers)), charge })
+                let (ending, whole, _charge) = self.recording.finish(&self.operation);
+                (ending, Tail { client: self.client, end: Ok((unsent, whole.trailers)) })
             }
-            Err(error) => {
-                (self.recording.broken(), Tail { client: self.client, end: Err(error), charge: None })
-            }
+            Err(error) => (self.recording.broken(), Tail { client: self.client, end: Err(error) }),
         }
     }
 }
@@ -148,7 +144,6 @@ async fn end_lease_after(silence: Option<Duration>, attempt: &Attempt) -> Infall
 
 impl Tail {
     pub(crate) async fn send(mut self) {
-        drop(self.charge);
         match self.end {
             Ok((data, trailers)) => {
                 self.client.send(data, true).await;
@@ -183,10 +178,14 @@ impl Client {
         if data.is_empty() || self.is_gone() {
             return;
         }
-        let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, Charge::new(&self.budget));
+        let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, self.account.charge());
         charge.raise_to(size);
         // Asking for the whole window holds the handler to its client's pace, one chunk at a time.
-        let cost = if may_run_ahead || !self.budget.is_tight() { size.min(self.window) } else { self.window };
+        let cost = if may_run_ahead || !self.account.budget().is_tight() {
+            size.min(self.window)
+        } else {
+            self.window
+        };
         loop {
             let free = self.room.available_permits();
             match timeout(self.patience, self.room.clone().acquire_many_owned(cost as u32)).await {

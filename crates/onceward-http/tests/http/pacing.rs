@@ -10,15 +10,17 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use onceward::store::MemoryStore;
+use onceward::store::{Action, MemoryStore, Op};
 use onceward::{Engine, Policy};
 use onceward_http::IdempotencyLayer;
+use onceward_testkit::{Fault, FaultyStore};
 use tokio::time::sleep;
 use tower::Service;
 
 const SECOND: Duration = Duration::from_secs(1);
 const CHUNK: usize = 10_000;
 const CHUNKS: usize = 200;
+const STORED: usize = 60_000;
 const BUDGET: usize = 1_000_000;
 
 /// `/large` and `/slow` answer with four times the limit, the one at once and the other over 200 seconds.
@@ -30,6 +32,10 @@ struct Api {
 
 impl Api {
     fn new() -> Self {
+        Self::on(&Engine::new(MemoryStore::new()))
+    }
+
+    fn on(engine: &Engine) -> Self {
         let made = Arc::<AtomicUsize>::default();
         let streaming = |pause: Duration| {
             let made = made.clone();
@@ -44,7 +50,7 @@ impl Api {
             })
         };
         let policy = Policy::new().limits_request(1000).limits_response(500_000).timeout(2 * SECOND);
-        let layer = IdempotencyLayer::builder(&Engine::new(MemoryStore::new()))
+        let layer = IdempotencyLayer::builder(engine)
             .policy(policy.clone())
             .route("/unstored", policy.store_body(false))
             .max_buffered(BUDGET);
@@ -52,6 +58,7 @@ impl Api {
             .route("/large", streaming(Duration::ZERO))
             .route("/unstored", streaming(Duration::ZERO))
             .route("/slow", streaming(SECOND))
+            .route("/stored/{name}", post(async || vec![0_u8; STORED]))
             .route("/small", post(async || "ok"))
             .layer(layer.build().unwrap());
         Self { router, made }
@@ -71,11 +78,54 @@ async fn what_waits_for_a_client_counts_against_the_budget_until_it_is_taken() {
         unread.push(api.post("/large", key).await);
         sleep(SECOND).await;
     }
-    assert_eq!(api.post("/small", "k").await.status(), 503);
+    assert_eq!(api.post("/large", "3").await.status(), 503);
     for response in unread {
         assert_eq!(response.collect().await.unwrap().to_bytes().len(), CHUNKS * CHUNK);
     }
-    assert_eq!(api.post("/small", "k").await.status(), 200);
+    assert_eq!(api.post("/large", "3").await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn unread_responses_far_over_the_budget_lock_out_neither_other_paths_nor_replays() {
+    let api = Api::new();
+    let send = async |path: &str, key: &str| {
+        Api { router: api.router.clone(), made: Arc::default() }.post(path, key).await
+    };
+    assert_eq!(send("/small", "old").await.status(), 200);
+    let keys = Vec::from_iter((0..20).map(|key| key.to_string()));
+    let _unread = futures_util::future::join_all(keys.iter().map(|key| send("/slow", key))).await;
+    sleep(25 * SECOND).await;
+    assert!(api.made.load(SeqCst) > 4 * BUDGET);
+    assert_eq!(send("/slow", "more").await.status(), 503);
+    assert_eq!(send("/small", "new").await.status(), 200);
+    assert_eq!(send("/small", "old").await.headers()["idempotent-replayed"], "true");
+}
+
+#[tokio::test(start_paused = true)]
+async fn results_that_wait_for_the_store_count_against_the_budget_until_they_land() {
+    // On one path with ids, and on ever new paths, which only the bound on all of them stops.
+    let numbered = |number: usize| number.to_string();
+    let lettered = |number: usize| "x".repeat(number + 1);
+    for (name, most) in [(numbered as fn(usize) -> String, BUDGET * 7 / 8), (lettered, BUDGET * 9 / 8)] {
+        let store = FaultyStore::new(MemoryStore::new());
+        let (faults, mut api) = (store.faults(), Api::on(&Engine::new(store)));
+        assert_eq!(api.post("/small", "old").await.status(), 200);
+        faults.decide(|ops| {
+            let is_claim_or_read = |op: &Op| matches!(op.action, Action::Claim(_) | Action::Read);
+            if ops.iter().all(is_claim_or_read) { Fault::Pass } else { Fault::Refuse }
+        });
+        let mut waiting = 0;
+        while api.post(&format!("/stored/{}", name(waiting)), &name(waiting)).await.status() == 200 {
+            waiting += 1;
+            assert!(waiting * STORED <= most + STORED);
+        }
+        assert!(waiting * STORED > BUDGET * 3 / 4);
+        assert_eq!(api.post("/small", "old").await.headers()["idempotent-replayed"], "true");
+
+        faults.heal();
+        sleep(2 * SECOND).await;
+        assert_eq!(api.post("/stored/0", "new").await.status(), 200);
+    }
 }
 
 #[tokio::test(start_paused = true)]
