@@ -39,6 +39,25 @@ groups:
           summary: "The store of {{ $labels.job }} keeps failing"
           description: Keyed calls are refused and nothing runs. Follow the runbook "A store outage".
 
+      # An instance that started after a loss can't know of it, hence max.
+      - alert: OncewardStoreUnfit
+        expr: max by (job) (onceward_store_unfit) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "The store of {{ $labels.job }} is unfit or has lost its records"
+          description: >-
+            Keyed calls are refused. Do not restart the instances; follow the runbook "A store that is unfit or has
+            lost its records".
+
+      - alert: OncewardResultsDropped
+        expr: sum by (job) (increase(onceward_dropped_results_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The store of {{ $labels.job }} would not take some results"
+          description: >-
+            Their keys are done, and retries get no result. The log names them. Raise the store's limit on the size
+            of a write, or lower `limits.response`.
+
       - alert: OncewardStoreErrors
         expr: sum by (job) (increase(onceward_operations_total{outcome="store_error"}[10m])) > 0
         labels: { severity: warning }

@@ -70,7 +70,7 @@ spec:
           ports:
             - { name: http, containerPort: 8080 }
             - { name: admin, containerPort: 9090 }
-          # A new pod that can't reach the store halts the rollout.
+          # A new pod that can't write to the store halts the rollout.
           startupProbe:
             httpGet: { path: /health, port: admin }
             periodSeconds: 2

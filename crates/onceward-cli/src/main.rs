@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::commands::{Common, Output, check, keys, migrate, sweep};
+use crate::commands::{Common, Output, accept_loss, check, keys, migrate, sweep};
 use crate::config::ProxyFlags;
 
 #[global_allocator]
@@ -42,6 +42,8 @@ enum Command {
     Migrate(migrate::Migrate),
     /// Delete the expired records of all namespaces now
     Sweep(Common),
+    /// Go on after the store has lost records, so that their retries run AGAIN
+    AcceptLoss(accept_loss::AcceptLoss),
     /// Print a shell's completion script
     Completions { shell: Shell },
 }
@@ -70,6 +72,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Check(check) => check.run().await,
         Command::Migrate(migrate) => migrate.run().await,
         Command::Sweep(common) => sweep::run(common).await,
+        Command::AcceptLoss(accept) => accept.run().await,
         Command::Completions { shell } => {
             // The generator panics when a write fails.
             let mut script = Vec::new();

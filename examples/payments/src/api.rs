@@ -70,7 +70,7 @@ async fn create_in_log(body: Bytes) -> Result<(StatusCode, Json<Payment>), Refus
 }
 
 async fn health(State(engine): State<Engine>) -> (StatusCode, Json<Value>) {
-    match engine.admin().ping().await {
+    match engine.admin().health().await {
         Ok(()) => (StatusCode::OK, Json(json!({ "status": "up" }))),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "status": "down" }))),
     }

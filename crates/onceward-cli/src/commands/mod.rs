@@ -1,5 +1,6 @@
 //! The commands for operators.
 
+pub(crate) mod accept_loss;
 pub(crate) mod check;
 pub(crate) mod keys;
 pub(crate) mod migrate;

@@ -74,11 +74,11 @@ impl Admin {
             "/health" if self.stopping.is_cancelled() => {
                 report(StatusCode::SERVICE_UNAVAILABLE, json!({ "status": "stopping" }))
             }
-            "/health" => match self.engine.admin().ping().await {
+            "/health" => match self.engine.admin().health().await {
                 Ok(()) => report(StatusCode::OK, json!({ "status": "ok" })),
                 Err(error) => report(
                     StatusCode::SERVICE_UNAVAILABLE,
-                    json!({ "status": "store_unavailable", "error": error.to_string() }),
+                    json!({ "status": error.name(), "error": error.to_string() }),
                 ),
             },
             "/info" => reply(StatusCode::OK, "application/json", self.info.clone()),

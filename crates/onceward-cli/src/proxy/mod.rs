@@ -22,12 +22,15 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
 use futures_util::{FutureExt, TryFutureExt};
 use http::{Request, Version};
 use hyper::body::Incoming;
+use onceward::Engine;
+use onceward::store::Durability;
 use onceward_http::ResponseBody;
 use onceward_http::headers::check_host;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tower::{Layer, Service};
 
@@ -40,6 +43,7 @@ use crate::config::Config;
 use crate::{logging, setup};
 
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
+const DURABILITY_TIMEOUT: Duration = Duration::from_secs(4);
 const ADMIN_CONNECTIONS: usize = 64;
 
 /// Serves until SIGTERM or SIGINT, and then drains.
@@ -60,6 +64,8 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
         Err(error) => tracing::warn!(%error, "the routes' key spaces could not be entered in the store yet"),
     }
     let forwarder = Forwarder::new(layer, plan.upstream.clone(), plan.always_http2);
+
+    warn_about_store(&engine).await;
 
     let stop_signal = process::stop_signal()?;
     let stopping = CancellationToken::new();
@@ -108,6 +114,26 @@ pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
     let deadline = Instant::now() + drain;
     // Connections first: a request that is still being read has not reached the engine yet.
     let _ = timeout_at(deadline, connections.shutdown()).await;
-    engine.drain(deadline.saturating_duration_since(Instant::now())).await;
+    let is_drained = engine.drain(deadline.saturating_duration_since(Instant::now())).await;
+    ensure!(
+        is_drained,
+        "the drain ran out before all keys were recorded; the log names them, and `onceward keys list --state unknown` \
+         shows those to settle"
+    );
     Ok(())
+}
+
+/// Neither finding stops the proxy: requests that have no key pass, and the store may be mended while it runs.
+async fn warn_about_store(engine: &Engine) {
+    if let Err(error) = engine.admin().health().await {
+        tracing::warn!(%error, "the store can't serve new keys");
+    }
+    match timeout(DURABILITY_TIMEOUT, engine.store().durability()).await {
+        Ok(Ok(Durability { durable: true, .. })) => {}
+        Ok(Ok(Durability { detail, .. })) => {
+            tracing::warn!(%detail, "the store can lose records, and a key that is lost can run again");
+        }
+        Ok(Err(error)) => tracing::warn!(%error, "the store did not say what it keeps"),
+        Err(_) => tracing::warn!("the store did not say in time what it keeps"),
+    }
 }

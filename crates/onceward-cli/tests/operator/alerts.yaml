@@ -11,6 +11,9 @@ tests:
       - { series: 'onceward_operations_total{job="shop", outcome="success"}', values: 0+99x30 }
       - { series: 'onceward_store_errors_total{job="shop"}', values: 0x9 0+5x20 }
       - { series: 'onceward_delayed_completions_total{job="shop"}', values: 0x9 0+1x20 }
+      - { series: 'onceward_store_unfit{job="shop", instance="a"}', values: 0x9 1x20 }
+      - { series: 'onceward_store_unfit{job="shop", instance="b"}', values: 0x30 }
+      - { series: 'onceward_dropped_results_total{job="shop"}', values: 0x9 0+1x20 }
     promql_expr_test:
       - expr: ALERTS
         eval_time: 9m
@@ -22,5 +25,7 @@ tests:
           - { labels: '{alertname="OncewardUnknownOutcomes"}', value: 1 }
           - { labels: '{alertname="OncewardSuperseded"}', value: 1 }
           - { labels: '{alertname="OncewardStoreFailing"}', value: 1 }
+          - { labels: '{alertname="OncewardStoreUnfit"}', value: 1 }
+          - { labels: '{alertname="OncewardResultsDropped"}', value: 1 }
           - { labels: '{alertname="OncewardStoreErrors"}', value: 1 }
           - { labels: '{alertname="OncewardCompletionsDelayed"}', value: 1 }

@@ -45,3 +45,4 @@ mod signals;
 mod site;
 #[path = "../support/mod.rs"]
 mod support;
+mod trust;

@@ -157,12 +157,24 @@ fn idle_connections_do_not_hold_a_shutdown_up() {
 }
 
 #[test]
-fn work_that_outlasts_the_drain_is_unknown() {
+fn work_that_outlasts_the_drain_is_named_and_unknown_and_fails_the_exit() {
     let world = World::new();
     let proxy = world.launch().flag("drain", "200ms").defaults(r#"lease = "1h""#).start();
     let _first = proxy.post("k").script(Script::new().held()).start();
     world.upstream.wait_for_runs(1);
     proxy.process.signal(Signal::Term);
-    assert!(proxy.process.wait().success());
+    assert_eq!(proxy.process.wait().code(), Some(1));
+    assert_has(&proxy.process.log(), &["the drain has lost a key", r#"key="k""#]);
     world.proxy("").post("k").send().problem(500, "outcome_unknown");
+}
+
+#[test]
+fn an_unguarded_request_that_outlasts_the_drain_loses_no_key() {
+    let world = World::new();
+    let proxy = world.launch().flag("drain", "200ms").start();
+    proxy.post("k").send().fresh(201);
+    let _endless = proxy.keyless().script(Script::new().held()).start();
+    world.upstream.wait_for_runs(2);
+    proxy.process.signal(Signal::Term);
+    assert!(proxy.process.wait().success());
 }

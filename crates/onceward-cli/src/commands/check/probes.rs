@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use onceward::store::{Action, Bytes, Op, Owner, RecordId, Reply, Store, StoreError, Write};
+use onceward::admin::trial_write;
+use onceward::store::{Bytes, Owner, RecordId, Store, StoreError};
 use onceward_sql::SqliteStore;
 
 use super::Status;
@@ -24,7 +25,7 @@ pub(super) async fn store(config: &Config) -> (Outcome, Outcome) {
             Some(file) => try_beside(&file).await.with_context(|| format!("can't make {}", file.display())),
             None => {
                 let store = onceward_stores::open(config.store_url()).await?;
-                write_and_delete(&store).await.with_context(|| store.location())?;
+                trial_write(&store).await.with_context(|| store.location())?;
                 Ok(((Status::Ok, format!("{} takes writes", store.location())), durability(&store).await))
             }
         }
@@ -40,19 +41,9 @@ async fn try_beside(file: &Path) -> anyhow::Result<((Status, String), Outcome)> 
     let parent = file.parent().filter(|parent| parent.is_dir()).context("its folder does not exist")?;
     let folder = tempfile::tempdir_in(parent)?;
     let store = SqliteStore::open_path(folder.path().join("check.db")).await?;
-    write_and_delete(&store).await?;
+    trial_write(&store).await?;
     let detail = format!("there is no store at {} yet; the proxy will make an empty one", file.display());
     Ok(((Status::Warning, detail), durability(&store).await))
-}
-
-async fn write_and_delete(store: &impl Store) -> anyhow::Result<()> {
-    let (id, owner) = (unused_id(), Owner::random());
-    let claim = Write { owner, head: MARK, result: None, lease: PATIENCE, keep: PATIENCE };
-    for action in [Action::Claim(claim), Action::Release(owner)] {
-        let replies = in_time(store.apply(&[Op { id, action }])).await?;
-        ensure!(replies == [Reply::Applied], "it answered a trial write with {replies:?}");
-    }
-    Ok(())
 }
 
 async fn durability(store: &impl Store) -> Outcome {
