@@ -91,7 +91,7 @@ impl Caller {
 
     async fn steps(&self, site: Site, attempt: Attempt) -> Result<String, Error<Mishap>> {
         let mut run = self.start(site, attempt.number());
-        let mut receipts = String::new();
+        let (mut receipts, resumable) = (String::new(), site.guard == Guard::Rerun);
         for (name, guard) in STEPS {
             let (site, step) = (self.site(name, guard), attempt.prepare_step::<String>(name));
             let step = match guard {
@@ -100,7 +100,7 @@ impl Caller {
                 Guard::Recover => step.recover(move |attempt| self.recover(site, attempt)),
             };
             let result = step.run(|_| self.perform(site, attempt.number())).await;
-            receipts += &result.inspect_err(|error| run.verdict = verdict_of_step(error))?;
+            receipts += &result.inspect_err(|error| run.verdict = verdict_of_step(error, resumable))?;
             self.link.work().await;
         }
         run.verdict = Verdict::Keep;
@@ -179,8 +179,10 @@ impl Drop for Run<'_> {
     }
 }
 
-fn verdict_of_step(error: &Error<Mishap>) -> Verdict {
+fn verdict_of_step(error: &Error<Mishap>, resumable: bool) -> Verdict {
     match error.verdict() {
+        // A refused step says nothing about what its operation did outside its steps.
+        Verdict::PassedOn if matches!(error, Error::NotRun(_)) && !resumable => Verdict::Unknown,
         Verdict::PassedOn => Verdict::Release,
         verdict => verdict,
     }
