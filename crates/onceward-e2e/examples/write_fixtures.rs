@@ -84,7 +84,7 @@ async fn mariadb() -> Result<String> {
 async fn redis() -> String {
     let server = Redis::start();
     fill(&server.url()).await;
-    let keys = server.cli(&["KEYS", "*"]);
+    let keys = server.cli(&["KEYS", "onceward:r:*"]);
     let commands = keys.lines().map(|key| {
         let (value, expiry) = (server.cli(&["--no-raw", "GET", key]), server.cli(&["PEXPIRETIME", key]));
         format!("SET\t{key}\t{value}\tPXAT\t{expiry}\n")

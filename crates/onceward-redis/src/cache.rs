@@ -9,7 +9,7 @@ use redis::{Cmd, Value, cmd};
 
 use crate::RedisOptions;
 use crate::key::Key;
-use crate::net::{Lane, Purpose, Servers, unexpected};
+use crate::net::{Lane, Purpose, Replicas, Servers, unexpected};
 
 /// A cache that takes longer is of no use.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,7 +37,7 @@ impl RedisCache {
     }
 
     async fn send(&self, key: &Key, command: Cmd, lane: Lane) -> Result<Value, StoreError> {
-        let call = self.servers.run(vec![self.servers.request(key, command)], lane);
+        let call = self.servers.run(vec![self.servers.request(key, command)], lane, Replicas::Ignore);
         let answers = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| {
             StoreError::uncertain(format!("Redis at {} did not answer in time", self.servers.options()))
         })?;

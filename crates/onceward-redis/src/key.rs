@@ -2,6 +2,9 @@
 
 use onceward::store::RecordId;
 
+/// Holds the number of replicas that a primary is known to have, where no sentinel or cluster lists them.
+pub(crate) const REPLICA_COUNT: &str = "onceward:replicas";
+
 const RECORD: &[u8; PREFIX] = b"onceward:r:";
 const COPY: &[u8; PREFIX] = b"onceward:c:";
 const PREFIX: usize = 11;

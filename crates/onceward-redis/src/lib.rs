@@ -10,7 +10,8 @@
 //! ```
 //!
 //! [`RedisOptions`] lists the URL forms. A record that Redis forgets lets its operation run again, so the store
-//! refuses a server that may evict, or that has neither an append-only file nor a replica.
+//! refuses a server that may evict, or that neither syncs every write nor has a replica. Where there are replicas, a
+//! write counts only once all of them have it.
 
 mod cache;
 mod key;

@@ -12,8 +12,8 @@ use redis::{Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 /// | Cluster | `redis+cluster://[USER:PASSWORD@]HOST:PORT,HOST:PORT` |
 /// | Sentinel | `redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/SERVICE[/DB]` |
 ///
-/// `rediss` in place of `redis` selects TLS. The query may set `volatile`, `ca_file`, `cert_file`, `key_file`,
-/// `sentinel_username` and `sentinel_password`. Neither `Display` nor `Debug` shows a password.
+/// `rediss` in place of `redis` selects TLS. The query may set `volatile`, `appendfsync`, `ca_file`, `cert_file`,
+/// `key_file`, `sentinel_username` and `sentinel_password`. Neither `Display` nor `Debug` shows a password.
 ///
 /// ```
 /// use onceward_redis::RedisOptions;
@@ -28,6 +28,7 @@ pub struct RedisOptions {
     /// The server, some nodes of the cluster, or the sentinels.
     pub(crate) seeds: Vec<ConnectionInfo>,
     pub(crate) volatile: bool,
+    pub(crate) is_said_to_sync: bool,
 }
 
 #[derive(Clone)]
@@ -54,14 +55,21 @@ impl RedisOptions {
     }
 
     /// Accepts a server that can forget records as a store. An operation whose record is forgotten runs again.
+    /// Writes then wait for no replica.
     #[must_use]
     pub fn volatile(self, volatile: bool) -> Self {
         Self { volatile, ..self }
     }
 
+    /// States that the server has `appendfsync always`. It counts only where `CONFIG GET` does not show that setting.
+    #[must_use]
+    pub fn appendfsync_always(self, is_said_to_sync: bool) -> Self {
+        Self { is_said_to_sync, ..self }
+    }
+
     pub(crate) fn new(topology: Topology, seeds: impl IntoIterator<Item = Client>) -> Self {
         let seeds = seeds.into_iter().map(|client| client.get_connection_info().clone()).collect();
-        Self { topology, seeds, volatile: false }
+        Self { topology, seeds, volatile: false, is_said_to_sync: false }
     }
 }
 

@@ -13,7 +13,23 @@ use redis::{
 use crate::options::{RedisOptions, Topology};
 
 const SCHEMES: &str = "it must start with redis://, redis+cluster:// or redis+sentinel:// (rediss for TLS)";
-const OPTIONS: &str = "volatile, ca_file, cert_file, key_file, sentinel_username and sentinel_password";
+const OPTIONS: &str =
+    "volatile, appendfsync, tls, db, ca_file, cert_file, key_file, sentinel_username and sentinel_password";
+/// Options that tune other clients. None bears on security, or on where the records are.
+const IGNORED: [&str; 12] = [
+    "client_name",
+    "connect_timeout",
+    "decode_responses",
+    "dial_timeout",
+    "family",
+    "health_check_interval",
+    "protocol",
+    "retry_on_timeout",
+    "socket_connect_timeout",
+    "socket_keepalive",
+    "socket_timeout",
+    "timeout",
+];
 
 impl FromStr for RedisOptions {
     type Err = StoreError;
@@ -22,10 +38,9 @@ impl FromStr for RedisOptions {
         // A list of hosts is no URL authority, so the parts are cut here and each host is parsed alone.
         let (scheme, rest) = url.trim().split_once("://").ok_or_else(|| invalid(SCHEMES))?;
         let scheme = scheme.to_ascii_lowercase();
-        let (tls, kind) = match scheme.strip_prefix("rediss") {
-            Some(kind) => (true, kind),
-            None => (false, scheme.strip_prefix("redis").ok_or_else(|| invalid(SCHEMES))?),
-        };
+        let kind = ["redis", "valkey"].iter().find_map(|name| scheme.strip_prefix(name));
+        let kind = kind.ok_or_else(|| invalid(SCHEMES))?;
+        let (tls, kind) = kind.strip_prefix('s').map_or((false, kind), |kind| (true, kind));
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         if path.contains('@') || query.contains('@') || url.contains('#') {
@@ -35,14 +50,15 @@ impl FromStr for RedisOptions {
         let (user, password) = userinfo.split_once(':').unwrap_or((userinfo, ""));
         let path = path.trim_end_matches('/');
         let query = Query::parse(query)?;
+        let tls = query.tls(tls)?;
         let server_login = login(&decode(user)?, &decode(password)?)?;
 
         let (topology, seed_login, default_port) = match kind {
             "" if hosts.contains(',') => {
                 return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://"));
             }
-            "" => (Topology::Standalone, server_login.set_db(database(path)?), 6379),
-            "+cluster" if database(path)? != 0 => return Err(invalid("a cluster has only database 0")),
+            "" => (Topology::Standalone, server_login.set_db(query.database(path)?), 6379),
+            "+cluster" if query.database(path)? != 0 => return Err(invalid("a cluster has only database 0")),
             "+cluster" => (Topology::Cluster, server_login, 6379),
             "+sentinel" => {
                 let (service, db) = path.split_once('/').unwrap_or((path, ""));
@@ -51,7 +67,7 @@ impl FromStr for RedisOptions {
                 }
                 let topology = Topology::Sentinel {
                     service: decode(service)?,
-                    login: server_login.set_db(database(db)?),
+                    login: server_login.set_db(query.database(db)?),
                 };
                 (topology, login(&query.sentinel_username, &query.sentinel_password)?, 26379)
             }
@@ -70,13 +86,19 @@ impl FromStr for RedisOptions {
                 None => Client::open(info).map_err(invalid),
             }
         });
-        Ok(Self::new(topology, seeds.collect::<Result<Vec<_>, _>>()?).volatile(query.volatile))
+        let options = Self::new(topology, seeds.collect::<Result<Vec<_>, _>>()?);
+        Ok(options.volatile(query.volatile).appendfsync_always(query.is_said_to_sync))
     }
 }
 
 #[derive(Default)]
 struct Query {
     volatile: bool,
+    is_said_to_sync: bool,
+    /// What the options say about TLS, each time that they do.
+    tls: Vec<bool>,
+    wants_verification: bool,
+    db: Option<i64>,
     ca: Option<Vec<u8>>,
     cert: Option<Vec<u8>>,
     key: Option<Vec<u8>>,
@@ -92,14 +114,27 @@ impl Query {
             let value = decode(value)?;
             let file =
                 || std::fs::read(&value).map_err(|error| invalid(format!("{name} {value:?}: {error}")));
+            let word = value.to_ascii_lowercase();
+            let flag = || word.parse().map_err(|_| invalid(format!("{name} must be true or false")));
             match name {
-                "volatile" => {
-                    let flag = value.to_ascii_lowercase().parse();
-                    query.volatile = flag.map_err(|_| invalid("volatile must be true or false"))?;
+                "volatile" => query.volatile = flag()?,
+                "appendfsync" if word == "always" => query.is_said_to_sync = true,
+                "appendfsync" => return Err(invalid("appendfsync can only be always; else see volatile")),
+                "tls" | "ssl" => query.tls.push(flag()?),
+                "ssl_cert_reqs" | "ssl_check_hostname" => {
+                    if !matches!(&*word, "required" | "cert_required" | "true") {
+                        return Err(invalid(format!(
+                            "the server's certificate is always verified: remove {name}, and name its authority \
+                             in ca_file"
+                        )));
+                    }
+                    query.wants_verification = true;
                 }
-                "ca_file" => query.ca = Some(file()?),
-                "cert_file" => query.cert = Some(file()?),
-                "key_file" => query.key = Some(file()?),
+                "db" => query.db = Some(database(&value)?),
+                "ca_file" | "ssl_ca_certs" => query.ca = Some(file()?),
+                "cert_file" | "ssl_certfile" => query.cert = Some(file()?),
+                "key_file" | "ssl_keyfile" => query.key = Some(file()?),
+                _ if IGNORED.contains(&name) => {}
                 "sentinel_username" => query.sentinel_username = value,
                 "sentinel_password" => query.sentinel_password = value,
                 _ if !query.sentinel_password.is_empty() => {
@@ -111,6 +146,26 @@ impl Query {
             }
         }
         Ok(query)
+    }
+
+    /// Whether to use TLS. Whatever asks for it is obeyed, or the URL is refused.
+    fn tls(&self, by_scheme: bool) -> Result<bool, StoreError> {
+        match by_scheme || self.tls.contains(&true) {
+            true if self.tls.contains(&false) => Err(invalid("it asks for TLS, and tls or ssl is false")),
+            false if self.wants_verification => {
+                Err(invalid("ssl_cert_reqs and ssl_check_hostname need TLS: write rediss for redis"))
+            }
+            tls => Ok(tls),
+        }
+    }
+
+    fn database(&self, path: &str) -> Result<i64, StoreError> {
+        match (self.db, database(path)?) {
+            (Some(db), in_path) if !path.is_empty() && db != in_path => {
+                Err(invalid("the path and the option db name different databases"))
+            }
+            (db, in_path) => Ok(db.unwrap_or(in_path)),
+        }
     }
 
     fn certificates(&self, tls: bool) -> Result<Option<TlsCertificates>, StoreError> {

@@ -67,7 +67,8 @@ impl RedisSentinel {
         order(&nodes[1], &["REPLICAOF", "127.0.0.1", &primary]);
         order(&nodes[1], &["CONFIG", "REWRITE"]);
         // A sentinel asks for replicas when it starts, and then only every ten seconds.
-        wait_until("the replica is in step", || is_in_step(&nodes[1]));
+        wait_until("the replica is in step", || nodes[1].is_in_step());
+        nodes[0].wait_for_replicas(1);
         let settings = format!(
             "sentinel monitor {service} 127.0.0.1 {primary} 2\n\
              sentinel down-after-milliseconds {service} 2000\n\
@@ -111,13 +112,48 @@ impl RedisSentinel {
     /// Waits until the replica is in step, kills the primary, and waits until every sentinel names its successor.
     /// Gives the killed node, which rejoins as the replica when it is restarted.
     pub fn fail_over(&self) -> &Redis {
-        let old = self.primary_index(&self.sentinels[2]);
-        wait_until("the replica is in step", || is_in_step(&self.nodes[1 - old]));
-        self.nodes[old].kill();
+        let old = self.primary();
+        wait_until("the replica is in step", || self.replica().is_in_step());
+        old.kill();
+        self.wait_for_successor(old);
+        old
+    }
+
+    /// Waits until no sentinel names this node as the primary.
+    pub fn wait_for_successor(&self, old: &Redis) {
         for sentinel in &self.sentinels {
-            wait_until("the replica is promoted", || self.primary_index(sentinel) != old);
+            wait_until("the replica is promoted", || {
+                self.nodes[self.primary_index(sentinel)].port() != old.port()
+            });
         }
-        &self.nodes[old]
+    }
+
+    /// Orders a planned failover, and returns once it has begun. Gives the node that is being deposed.
+    pub fn begin_switchover(&self) -> &Redis {
+        let old = self.primary();
+        let failover = ["SENTINEL", "FAILOVER", Self::SERVICE];
+        wait_until("the failover begins", || self.sentinels[2].cli(&failover) == "OK");
+        old
+    }
+
+    /// Makes the sentinels look and talk more often, so that a former primary rejoins in seconds.
+    pub fn hurry(&self) {
+        for sentinel in &self.sentinels {
+            order(sentinel, &["SENTINEL", "DEBUG", "info-period", "1000", "publish-period", "250"]);
+        }
+    }
+
+    /// Waits until this node is the replica, is in step, and is known as such to every sentinel.
+    pub fn wait_for_rejoin(&self, node: &Redis) {
+        wait_until("it is in step", || node.is_in_step());
+        for sentinel in &self.sentinels {
+            wait_until("the sentinels know the replica", || {
+                let replicas = sentinel.cli(&["SENTINEL", "REPLICAS", Self::SERVICE]);
+                [&node.address(), "flags\nslave\n", "master-link-status\nok"]
+                    .iter()
+                    .all(|part| replicas.contains(part))
+            });
+        }
     }
 
     fn primary_index(&self, sentinel: &Redis) -> usize {
@@ -126,10 +162,6 @@ impl RedisSentinel {
         let index = self.nodes.iter().position(|node| node.address() == address);
         index.unwrap_or_else(|| panic!("a sentinel names {address} as the primary"))
     }
-}
-
-fn is_in_step(replica: &Redis) -> bool {
-    replica.cli(&["INFO", "replication"]).contains("master_link_status:up")
 }
 
 #[track_caller]

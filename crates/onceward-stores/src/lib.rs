@@ -35,7 +35,9 @@ impl Kind {
         let problem = match scheme.as_deref() {
             Some("memory") => return Ok(Self::Memory),
             Some("sqlite" | "postgres" | "postgresql" | "mysql" | "mariadb") => return Ok(Self::Sql),
-            Some(scheme) if matches!(scheme.split('+').next(), Some("redis" | "rediss")) => {
+            Some(scheme)
+                if matches!(scheme.split('+').next(), Some("redis" | "rediss" | "valkey" | "valkeys")) =>
+            {
                 return Ok(Self::Redis);
             }
             Some(scheme) if url.contains("://") => format!("the scheme {scheme:.20?} is not known"),

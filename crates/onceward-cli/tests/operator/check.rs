@@ -113,10 +113,13 @@ fn a_failure_does_not_hide_the_next() {
 fn a_store_that_may_lose_writes_is_a_warning_and_one_that_may_evict_a_failure() {
     let server = Redis::start_with(&["--appendfsync", "everysec"]);
     let site = Site::on(&server.url());
+    check(&site, &[]).exits(1).says("appendfsync everysec");
+    let _replica = Redis::replica_of(server.port());
+    server.wait_for_replicas(1);
     let report =
         check(&site, &["--json", "--cache", &server.url()]).exits(0).says("appendfsync everysec").json();
     assert_eq!(statuses(&report), ["ok", "ok", "warning", "ok", "ok", "ok"]);
-    assert_eq!(server.cli(&["DBSIZE"]), "0");
+    assert_eq!(server.cli(&["KEYS", "*"]), "onceward:replicas");
     server.cli(&["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru"]);
     check(&site, &[]).exits(1).says("noeviction");
 }

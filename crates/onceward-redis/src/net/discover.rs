@@ -1,6 +1,5 @@
-//! Asks sentinels for the primary, and a cluster for its slots.
+//! Asks several servers at once, and a cluster for its slots.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,46 +14,26 @@ use super::link::CONNECT_TIMEOUT;
 use super::{Lane, Link, unexpected};
 
 /// How long a silent server holds up the answer of the others.
-const PATIENCE: Duration = Duration::from_millis(100);
+pub(super) const PATIENCE: Duration = Duration::from_millis(100);
 
 /// A host and a port.
 pub(super) type Address = (String, u16);
 
+/// As [`Link::name`] gives it.
+pub(super) fn name((host, port): &Address) -> String {
+    format!("{host}:{port}")
+}
+
 pub(super) struct SlotRange {
     pub(super) slots: RangeInclusive<usize>,
     pub(super) primary: Address,
+    /// Without those that the cluster has agreed to be down.
     pub(super) replicas: Vec<Address>,
 }
 
-/// The primary of the latest failover that a sentinel knows of. One that was cut off still names the old one.
-pub(super) async fn primary(sentinels: &[Arc<Link>], service: &str) -> Result<Address, StoreError> {
-    let mut answers: FuturesUnordered<_> = sentinels.iter().map(|link| ask_sentinel(link, service)).collect();
-    let mut latest = first_success(&mut answers).await?;
-    let _ = timeout(PATIENCE, async {
-        while let Some(answer) = answers.next().await {
-            if let Some(later) = answer.ok().filter(|(epoch, _)| *epoch > latest.0) {
-                latest = later;
-            }
-        }
-    })
-    .await;
-    Ok(latest.1)
-}
-
-async fn ask_sentinel(link: &Link, service: &str) -> Result<(u64, Address), StoreError> {
-    // `MASTER` has the epoch, but names the old primary until the failover has ended.
-    let questions =
-        ["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(|ask| cmd("SENTINEL").arg(ask).arg(service).take());
-    let [state, address] = link.ask(Lane::Probe, questions).await?;
-    if address == Value::Nil {
-        return Err(StoreError::setup(format!(
-            "the sentinel at {} knows no service {service:?}",
-            link.name()
-        )));
-    }
-    let state: HashMap<String, String> = read(link, "a sentinel", state)?;
-    let epoch = state.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0);
-    Ok((epoch, read(link, "a sentinel", address)?))
+/// Whether this node has all the slots of its cluster, as the endpoint of a hosted one may.
+pub(crate) async fn is_whole_cluster(node: &Link) -> bool {
+    ask_node(node).await.is_ok_and(|ranges| ranges.iter().all(|range| range.primary == ranges[0].primary))
 }
 
 /// The slots as the first node that answers sees them, in order. There is at least one range.
@@ -98,13 +77,13 @@ pub(super) fn named_by(node: &Link, host: &str, port: u16) -> Address {
     (if host.is_empty() { node.host() } else { host }.to_owned(), port)
 }
 
-fn read<T: FromRedisValue>(link: &Link, role: &str, reply: Value) -> Result<T, StoreError> {
+pub(super) fn read<T: FromRedisValue>(link: &Link, role: &str, reply: Value) -> Result<T, StoreError> {
     let cause = unexpected(&reply);
     let value = reply.extract_error().ok().and_then(|reply| T::from_redis_value(reply).ok());
     value.ok_or_else(|| StoreError::setup(format!("{} did not answer as {role}: {cause}", link.name())))
 }
 
-async fn first_success<T>(
+pub(super) async fn first_success<T>(
     answers: &mut FuturesUnordered<impl Future<Output = Result<T, StoreError>>>,
 ) -> Result<T, StoreError> {
     let mut failure = None;

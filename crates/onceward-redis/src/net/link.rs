@@ -1,7 +1,7 @@
 //! The connections to one server.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use onceward::store::StoreError;
@@ -14,7 +14,7 @@ use rustls::crypto::{CryptoProvider, ring};
 
 use super::renewable::{OnFailure, Renewable, Staleness};
 use super::{Purpose, unexpected, without_arguments};
-use crate::report::{Demands, Report};
+use crate::report::Report;
 
 /// Shorter than the engine's timeout, so that it learns that nothing was sent.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -44,10 +44,12 @@ pub(crate) struct Link {
     purpose: Purpose,
     lanes: [Renewable<MultiplexedConnection>; 3],
     hung_up: Arc<AtomicBool>,
+    generation: Arc<AtomicU64>,
 }
 
 impl Link {
-    pub(super) fn new(info: ConnectionInfo, purpose: Purpose) -> Self {
+    /// `generation` counts the connections that a store opens for its records.
+    pub(super) fn new(info: ConnectionInfo, purpose: Purpose, generation: &Arc<AtomicU64>) -> Self {
         // The driver reports that an idle connection was closed only under RESP3.
         let login = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
         let tcp = info.tcp_settings().clone().set_nodelay(true);
@@ -57,6 +59,7 @@ impl Link {
             purpose,
             lanes: std::array::from_fn(|_| Renewable::new(purpose)),
             hung_up: Arc::default(),
+            generation: Arc::clone(generation),
         }
     }
 
@@ -71,11 +74,16 @@ impl Link {
 
     /// A connection that is not known to be broken. After an error nothing was sent.
     pub(super) async fn connect(&self, lane: Lane) -> Result<Connection<'_>, StoreError> {
-        let demands = match (self.purpose, lane) {
-            (Purpose::Store(demands), Lane::Quick | Lane::Bulk) => Some(demands),
-            _ => None,
+        let dial = |staleness| {
+            let purpose = Some(self.purpose).filter(|_| !matches!(lane, Lane::Probe));
+            let dialing = dial(self.info.clone(), purpose, staleness, Arc::clone(&self.hung_up));
+            let generation = Arc::clone(&self.generation);
+            async move {
+                let driver = dialing.await?;
+                generation.fetch_add(purpose.is_some().into(), Ordering::SeqCst);
+                Ok(driver)
+            }
         };
-        let dial = |staleness| dial(self.info.clone(), demands, staleness, Arc::clone(&self.hung_up));
         let (driver, staleness) = self.lanes[lane as usize].get(dial).await?;
         Ok(Connection { link: self, driver, staleness })
     }
@@ -86,12 +94,7 @@ impl Link {
         lane: Lane,
         commands: [redis::Cmd; N],
     ) -> Result<[Value; N], StoreError> {
-        let mut pipeline = Pipeline::with_capacity(N);
-        for command in commands {
-            pipeline.add_command(command);
-        }
-        let replies = self.connect(lane).await?.send(&pipeline).await?;
-        replies.try_into().map_err(|_| unexpected(&Value::Nil))
+        self.connect(lane).await?.ask(commands).await
     }
 
     /// Whether the server has closed a connection since this was last asked.
@@ -112,8 +115,20 @@ pub(super) struct Connection<'a> {
 }
 
 impl Connection<'_> {
+    /// As [`Link::ask`].
+    pub(super) async fn ask<const N: usize>(
+        &mut self,
+        commands: [redis::Cmd; N],
+    ) -> Result<[Value; N], StoreError> {
+        let mut pipeline = Pipeline::with_capacity(N);
+        for command in commands {
+            pipeline.add_command(command);
+        }
+        self.send(&pipeline).await?.try_into().map_err(|_| unexpected(&Value::Nil))
+    }
+
     /// Gives one reply for each command. If it fails or is dropped, the connection is not used again.
-    pub(super) async fn send(mut self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
+    pub(super) async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
         let guard = OnFailure::new(|| {
             // What silenced one connection has probably silenced the idle ones too.
             if self.staleness.mark() {
@@ -124,6 +139,9 @@ impl Connection<'_> {
             self.driver.send_packed_commands(pipeline, 0, pipeline.len()).await.map_err(|error| {
                 StoreError::uncertain(format!("lost the connection to Redis at {}: {error}", self.link.name))
             })?;
+        if replies.len() != pipeline.len() {
+            return Err(StoreError::uncertain(format!("Redis at {} miscounted its replies", self.link.name)));
+        }
         guard.defuse();
         Ok(replies)
     }
@@ -131,7 +149,7 @@ impl Connection<'_> {
 
 async fn dial(
     info: ConnectionInfo,
-    demands: Option<Demands>,
+    purpose: Option<Purpose>,
     staleness: Staleness,
     hung_up: Arc<AtomicBool>,
 ) -> Result<MultiplexedConnection, StoreError> {
@@ -157,9 +175,9 @@ async fn dial(
         let client = Client::open(info).map_err(failed)?;
         let mut driver =
             client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
-        if let Some(demands) = demands {
+        if let Some(Purpose::Store { volatile }) = purpose {
             let info = driver.send_packed_command(&redis::cmd("INFO")).await.map_err(failed)?;
-            Report::new(&server, info)?.meets(demands)?;
+            Report::new(&server, info)?.can_be_a_store(volatile)?;
         }
         Ok(driver)
     };

@@ -5,23 +5,30 @@
 
 mod discover;
 mod link;
+mod primary;
+mod receipt;
 mod renewable;
 mod route;
+mod sentinel;
 mod servers;
 
 use onceward::store::StoreError;
 use redis::Value;
 
+pub(crate) use self::discover::is_whole_cluster;
 pub(crate) use self::link::{Lane, Link};
-pub(crate) use self::route::Request;
+pub(crate) use self::primary::Primary;
+pub(crate) use self::receipt::Receipt;
+pub(crate) use self::route::{Answer, Replicas, Request};
 pub(crate) use self::servers::Servers;
-use crate::report::Demands;
+
+pub(crate) const USE_CLUSTER_URL: &str = "is a node of a cluster: write redis+cluster://";
 
 /// Whom the connections serve.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     /// Checks each server, reads its clock with each pipeline, and waits for a connection.
-    Store(Demands),
+    Store { volatile: bool },
     /// Takes any server, and does not wait for one that has just failed.
     Cache,
 }

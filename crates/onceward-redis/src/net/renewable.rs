@@ -106,7 +106,7 @@ impl<T: Clone + Send + Sync + 'static> Renewable<T> {
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
         let pause = after.as_ref().map(|_| match self.purpose {
-            Purpose::Store(_) => Duration::from_millis(50),
+            Purpose::Store { .. } => Duration::from_millis(50),
             Purpose::Cache => Duration::from_millis(500),
         });
         let staleness = Staleness::default();

@@ -9,9 +9,11 @@ use onceward::store::StoreError;
 use redis::{Cmd, Pipeline, ServerError, Value, cmd};
 
 use super::discover::named_by;
+use super::link::Connection;
+use super::receipt::Copies;
 use super::renewable::{OnFailure, Staleness};
 use super::servers::SLOTS;
-use super::{Lane, Link, Purpose, Servers, unexpected};
+use super::{Lane, Link, Primary, Purpose, Receipt, Servers, unexpected};
 use crate::key::Key;
 use crate::script;
 
@@ -35,22 +37,32 @@ struct Redirect {
 pub(crate) struct Answer {
     /// The reply. It is an error only if that concerns this command alone: `OOM` or `WRONGTYPE`.
     pub(crate) value: Value,
-    /// The server's time just before. It is not read for a cache.
-    pub(crate) time: Timestamp,
+    pub(crate) receipt: Receipt,
+}
+
+/// Whether a call's answers wait until the replicas have its writes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Replicas {
+    Confirm,
+    Ignore,
 }
 
 /// The part of a round that goes to one server.
 struct Parcel {
-    link: Arc<Link>,
+    primary: Arc<Primary>,
     pipeline: Pipeline,
     /// What each command of the pipeline is for.
     entries: Vec<Entry>,
+    /// How many replicas must confirm it.
+    needed: usize,
 }
 
 enum Entry {
     Time,
     Asking,
     Request { place: usize, slot: u16, redirect: Option<Redirect> },
+    Wait,
+    Recount,
 }
 
 impl Servers {
@@ -65,9 +77,9 @@ impl Servers {
         self: &Arc<Self>,
         requests: Vec<Request>,
         lane: Lane,
+        replicas: Replicas,
     ) -> Result<Vec<Answer>, StoreError> {
-        let mut answers: Vec<_> =
-            requests.iter().map(|_| Answer { value: Value::Nil, time: Timestamp(0) }).collect();
+        let mut answers: Vec<Option<Answer>> = requests.iter().map(|_| None).collect();
         let mut pending: Vec<_> = requests.into_iter().enumerate().collect();
         for round in 0..ROUNDS {
             if pending.is_empty() {
@@ -77,7 +89,7 @@ impl Servers {
                 // Nodes that send a command to and fro need a moment to agree.
                 tokio::time::sleep(Duration::from_millis(10) * round).await;
             }
-            pending = match self.round(pending, lane, &mut answers).await {
+            pending = match self.round(pending, lane, replicas, &mut answers).await {
                 Ok(turned_away) => turned_away,
                 Err(Failure::Unsent(error)) if round == 0 => return Err(StoreError::not_applied(error)),
                 Err(Failure::Unsent(error) | Failure::Sent(error)) => {
@@ -85,8 +97,10 @@ impl Servers {
                 }
             };
         }
-        pending.first().map_or(Ok(()), |(place, _)| Err(unexpected(&answers[*place].value)))?;
-        Ok(answers)
+        if let Some(Some(last)) = pending.first().map(|(place, _)| &answers[*place]) {
+            return Err(unexpected(&last.value));
+        }
+        answers.into_iter().collect::<Option<_>>().ok_or_else(|| unexpected(&Value::Nil))
     }
 
     /// Sends each request once, and gives back those that were turned away.
@@ -94,7 +108,8 @@ impl Servers {
         self: &Arc<Self>,
         requests: Vec<(usize, Request)>,
         lane: Lane,
-        answers: &mut [Answer],
+        replicas: Replicas,
+        answers: &mut [Option<Answer>],
     ) -> Result<Vec<(usize, Request)>, Failure> {
         let (layout, staleness) = self.known_layout().await.map_err(Failure::Unsent)?;
         // A server that fails or stays silent may have been replaced.
@@ -102,45 +117,74 @@ impl Servers {
         let mut parcels = Vec::<Parcel>::new();
         let share = requests.len() / layout.primaries.len() + 1;
         for (place, request) in requests {
-            let link =
-                request.redirect.as_ref().map_or_else(|| layout.owner(request.slot), |moved| &moved.to);
-            let index =
-                parcels.iter().position(|parcel| Arc::ptr_eq(&parcel.link, link)).unwrap_or_else(|| {
-                    parcels.push(Parcel::new(Arc::clone(link), self.purpose, share));
-                    parcels.len() - 1
-                });
+            let moved = request.redirect.as_ref().map(|moved| self.primary_at(&layout, &moved.to));
+            let primary = moved.as_ref().unwrap_or_else(|| layout.owner(request.slot));
+            let known = parcels.iter().position(|parcel| Arc::ptr_eq(&parcel.primary.link, &primary.link));
+            let index = known.unwrap_or_else(|| {
+                parcels.push(Parcel::new(Arc::clone(primary), self.purpose, share));
+                parcels.len() - 1
+            });
             parcels[index].add(place, request);
         }
 
-        // Nothing is sent until every server is reached, so that a server that is down leaves no doubt.
-        let connecting = parcels.iter().map(|parcel| parcel.link.connect(lane));
-        let connections = try_join_all(connecting).await.map_err(Failure::Unsent)?;
-        let sending = connections.into_iter().zip(&parcels).map(|(to, parcel)| to.send(&parcel.pipeline));
+        // Nothing is sent until every server is ready, so that one that is down leaves no doubt.
+        let primaries: Vec<_> = parcels.iter().map(|parcel| Arc::clone(&parcel.primary)).collect();
+        let connecting = primaries.iter().map(|primary| primary.link.connect(lane));
+        let mut connections = try_join_all(connecting).await.map_err(Failure::Unsent)?;
+        if replicas == Replicas::Confirm && self.waits_for_replicas() {
+            let sealing = parcels.iter_mut().zip(&mut connections);
+            try_join_all(sealing.map(|(parcel, to)| parcel.ask_for_confirmation(to, self, lane)))
+                .await
+                .map_err(Failure::Unsent)?;
+        }
+        let sending = connections.iter_mut().zip(&parcels).map(|(to, parcel)| to.send(&parcel.pipeline));
         let replies = try_join_all(sending).await.map_err(Failure::Sent)?;
 
         let mut turned_away = Vec::new();
-        for (Parcel { link, pipeline, entries }, replies) in parcels.into_iter().zip(replies) {
-            let mut time = Timestamp(0);
-            for ((entry, command), value) in entries.into_iter().zip(pipeline.cmd_iter()).zip(replies) {
-                match (entry, &value) {
-                    (Entry::Time, _) => time = read_time(&value).map_err(Failure::Sent)?,
-                    (Entry::Asking, Value::Okay) => {}
-                    (Entry::Asking, _) => return Err(Failure::Sent(unexpected(&value))),
-                    (Entry::Request { place, slot, redirect }, _) => {
-                        if let Value::ServerError(error) = &value
-                            && !matches!(error.code(), "OOM" | "WRONGTYPE")
-                        {
-                            let request = Request { command: command.clone(), slot, redirect };
-                            let again = self.redirect(request, error, &link, &staleness);
-                            turned_away
-                                .push((place, again.ok_or_else(|| Failure::Sent(unexpected(&value)))?));
-                        }
-                        answers[place] = Answer { value, time };
-                    }
-                }
-            }
+        for (parcel, replies) in parcels.into_iter().zip(replies) {
+            turned_away.extend(self.unpack(parcel, replies, &staleness, answers).map_err(Failure::Sent)?);
         }
         guard.defuse();
+        Ok(turned_away)
+    }
+
+    /// Enters one server's replies in `answers`, and gives back the requests that it turned away.
+    fn unpack(
+        &self,
+        Parcel { primary, pipeline, entries, needed }: Parcel,
+        replies: Vec<Value>,
+        layout: &Staleness,
+        answers: &mut [Option<Answer>],
+    ) -> Result<Vec<(usize, Request)>, StoreError> {
+        let copies = match needed {
+            0 => Copies::None,
+            _ if self.has_slots() && !self.clustered() => Copies::OwnWrites,
+            _ => Copies::Before(Arc::clone(&primary.confirmed_before)),
+        };
+        let mut receipt = Receipt { time: Timestamp(0), copies };
+        let (mut turned_away, mut has_served) = (Vec::new(), false);
+        for ((entry, command), value) in entries.into_iter().zip(pipeline.cmd_iter()).zip(replies) {
+            match entry {
+                Entry::Time => receipt.time = read_time(&value)?,
+                Entry::Asking if value == Value::Okay => {}
+                Entry::Asking => return Err(unexpected(&value)),
+                Entry::Request { place, slot, redirect } => {
+                    match &value {
+                        Value::ServerError(error) if !matches!(error.code(), "OOM" | "WRONGTYPE") => {
+                            let request = Request { command: command.clone(), slot, redirect };
+                            let again = self.redirect(request, error, &primary.link, layout);
+                            turned_away.push((place, again.ok_or_else(|| unexpected(&value))?));
+                        }
+                        _ => has_served = true,
+                    }
+                    answers[place] = Some(Answer { value, receipt: receipt.clone() });
+                }
+                // A server that has turned everything away may be a replica by now.
+                Entry::Wait | Entry::Recount if !has_served => {}
+                Entry::Wait => primary.check_wait(&value, needed)?,
+                Entry::Recount => primary.check_recount(value, needed)?,
+            }
+        }
         Ok(turned_away)
     }
 
@@ -170,6 +214,11 @@ impl Servers {
                 layout.mark();
                 Some(Request { redirect: None, ..request })
             }
+            // The database was sharded after the store had opened. This batch fails, and the next is split.
+            code if code == "CROSSSLOT" || error.details().is_some_and(|text| text.contains("CROSSSLOT")) => {
+                self.keep_slots_apart();
+                None
+            }
             _ => None,
         }
     }
@@ -181,10 +230,10 @@ enum Failure {
 }
 
 impl Parcel {
-    fn new(link: Arc<Link>, purpose: Purpose, capacity: usize) -> Self {
-        let mut parcel =
-            Self { link, pipeline: Pipeline::with_capacity(capacity), entries: Vec::with_capacity(capacity) };
-        if let Purpose::Store(_) = purpose {
+    fn new(primary: Arc<Primary>, purpose: Purpose, capacity: usize) -> Self {
+        let (pipeline, entries) = (Pipeline::with_capacity(capacity + 2), Vec::with_capacity(capacity + 2));
+        let mut parcel = Self { primary, pipeline, entries, needed: 0 };
+        if let Purpose::Store { .. } = purpose {
             parcel.push(Entry::Time, cmd("TIME"));
         }
         parcel
@@ -195,6 +244,23 @@ impl Parcel {
             self.push(Entry::Asking, cmd("ASKING"));
         }
         self.push(Entry::Request { place, slot, redirect }, command);
+    }
+
+    /// Ends the pipeline with the commands that show whether the replicas have its writes.
+    async fn ask_for_confirmation(
+        &mut self,
+        to: &mut Connection<'_>,
+        servers: &Servers,
+        lane: Lane,
+    ) -> Result<(), StoreError> {
+        self.needed = self.primary.prepare(to, servers.options()).await?;
+        if self.needed > 0 {
+            self.push(Entry::Wait, Primary::wait(self.needed, lane));
+        }
+        if let Some(recount) = self.primary.recount() {
+            self.push(Entry::Recount, recount);
+        }
+        Ok(())
     }
 
     fn push(&mut self, entry: Entry, command: Cmd) {

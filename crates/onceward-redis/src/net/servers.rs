@@ -1,42 +1,44 @@
 //! The servers behind one URL, and which of them holds which keys.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use onceward::store::StoreError;
+use futures_util::future::join_all;
+use onceward::store::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::discover::{self, Address};
+use super::primary::{Missed, Primary, Roster};
 use super::renewable::{Renewable, Staleness};
-use super::{Link, Purpose};
+use super::{Link, Purpose, sentinel};
 use crate::options::{RedisOptions, Topology};
 
 pub(super) const SLOTS: u16 = 16384;
-/// How often the sentinels are asked. A deposed primary takes writes for seconds, and they are all lost.
+/// How often the sentinels are asked. A deposed primary takes writes for seconds, and none of them counts.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The primaries, and the slots of each.
 pub(crate) struct Layout {
     /// At least one.
-    pub(crate) primaries: Vec<Arc<Link>>,
+    pub(crate) primaries: Vec<Arc<Primary>>,
     /// An index into `primaries` for each slot of a cluster. Empty for a single primary.
     owners: Vec<usize>,
 }
 
 impl Layout {
     /// A slot that nobody serves goes to the first primary, which says so.
-    pub(super) fn owner(&self, slot: u16) -> &Arc<Link> {
+    pub(super) fn owner(&self, slot: u16) -> &Arc<Primary> {
         &self.primaries[self.owners.get(usize::from(slot)).copied().unwrap_or(0)]
     }
 
     /// Changes when a slot moves to another server.
     pub(crate) fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.primaries.iter().for_each(|link| link.name().hash(&mut hasher));
+        self.primaries.iter().for_each(|primary| primary.link.name().hash(&mut hasher));
         self.owners.hash(&mut hasher);
         hasher.finish()
     }
@@ -52,6 +54,12 @@ pub(crate) struct Servers {
     layout: Renewable<Arc<Layout>>,
     /// Rotates the node that is asked first, so that one with a wrong view is not believed for ever.
     turn: AtomicUsize,
+    /// Whether the keys of one script call must share a slot.
+    slots_apart: AtomicBool,
+    missed: Missed,
+    generation: Arc<AtomicU64>,
+    /// The digest of the last layout.
+    digest: AtomicU64,
 }
 
 impl Servers {
@@ -61,14 +69,20 @@ impl Servers {
             Topology::Sentinel { login, .. } => first.clone().set_redis_settings(login.clone()),
             Topology::Standalone | Topology::Cluster => first.clone(),
         };
+        let generation = Arc::default();
+        let seed = |seed: &ConnectionInfo| Arc::new(Link::new(seed.clone(), purpose, &generation));
         let servers = Arc::new(Self {
-            seeds: options.seeds.iter().map(|seed| Arc::new(Link::new(seed.clone(), purpose))).collect(),
+            seeds: options.seeds.iter().map(seed).collect(),
+            slots_apart: AtomicBool::new(matches!(options.topology, Topology::Cluster)),
             options,
             purpose,
             template,
             named: Mutex::default(),
             layout: Renewable::new(purpose),
             turn: AtomicUsize::new(0),
+            missed: Missed::default(),
+            generation,
+            digest: AtomicU64::new(0),
         });
         if let Topology::Sentinel { service, .. } = &servers.options.topology {
             tokio::spawn(watch_sentinels(Arc::downgrade(&servers), service.clone()));
@@ -84,16 +98,53 @@ impl Servers {
         matches!(self.options.topology, Topology::Cluster)
     }
 
+    /// Whether the keys of one script call must share a slot: in a cluster, and behind an endpoint that hides one.
+    pub(crate) fn has_slots(&self) -> bool {
+        self.slots_apart.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn keep_slots_apart(&self) {
+        self.slots_apart.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn waits_for_replicas(&self) -> bool {
+        matches!(self.purpose, Purpose::Store { volatile: false })
+    }
+
+    /// Changes before a new connection or another primary is first given a record's command.
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
     /// The layout as the servers give it now.
     pub(crate) async fn current_layout(self: &Arc<Self>) -> Result<Arc<Layout>, StoreError> {
+        Ok(self.renewed_layout().await?.0)
+    }
+
+    async fn renewed_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, Staleness), StoreError> {
         // The sentinels are watched anyway.
         self.layout.discard_if(|_| self.clustered());
-        Ok(self.known_layout().await?.0)
+        self.known_layout().await
+    }
+
+    /// Checks every primary. One that is set up wrongly is named before one that is out of service.
+    pub(crate) async fn check_fitness(self: &Arc<Self>) -> Result<(), StoreError> {
+        let (layout, staleness) = self.renewed_layout().await?;
+        let check = async |primary: &Primary| {
+            let survey = primary.survey(&self.options).await?;
+            if primary.is_outdated_by(&survey) {
+                staleness.mark();
+            }
+            primary.check_replicas(&survey)
+        };
+        let outcomes = join_all(layout.primaries.iter().map(|primary| check(primary))).await;
+        let errors = outcomes.into_iter().filter_map(Result::err);
+        errors.min_by_key(|error| error.kind() != StoreErrorKind::Setup).map_or(Ok(()), Err)
     }
 
     pub(super) async fn known_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, Staleness), StoreError> {
         // A deposed primary comes back from a crash as a primary, and what it is given then is lost.
-        self.layout.discard_if(|layout| layout.primaries.iter().any(|link| link.has_hung_up()));
+        self.layout.discard_if(|layout| layout.primaries.iter().any(|primary| primary.link.has_hung_up()));
         self.layout.get(|_| Arc::clone(self).discover()).await
     }
 
@@ -108,21 +159,36 @@ impl Servers {
                 }
                 _ => ConnectionAddr::Tcp(host, port),
             };
-            Arc::new(Link::new(self.template.clone().set_addr(address), self.purpose))
+            Arc::new(Link::new(self.template.clone().set_addr(address), self.purpose, &self.generation))
         });
         Arc::clone(link)
     }
 
+    /// The primary that a redirection leads to.
+    pub(super) fn primary_at(&self, layout: &Layout, link: &Arc<Link>) -> Arc<Primary> {
+        let known = layout.primaries.iter().find(|primary| Arc::ptr_eq(&primary.link, link));
+        known.cloned().unwrap_or_else(|| Primary::new(Arc::clone(link), Roster::Unknown, &self.missed))
+    }
+
     async fn discover(self: Arc<Self>) -> Result<Arc<Layout>, StoreError> {
+        let single = |link, roster| Layout {
+            primaries: vec![Primary::new(link, roster, &self.missed)],
+            owners: Vec::new(),
+        };
         let layout = match &self.options.topology {
-            Topology::Standalone => Layout { primaries: self.seeds.clone(), owners: Vec::new() },
+            Topology::Standalone => single(Arc::clone(&self.seeds[0]), Roster::Counted),
             Topology::Sentinel { service, .. } => {
-                let primary = discover::primary(&self.seeds, service).await?;
+                let (primary, roster) =
+                    sentinel::primary(&self.seeds, service, self.waits_for_replicas()).await?;
                 self.named.lock().retain(|address, _| *address == primary);
-                Layout { primaries: vec![self.link(&primary)], owners: Vec::new() }
+                single(self.link(&primary), roster)
             }
             Topology::Cluster => self.discover_cluster().await?,
         };
+        let digest = layout.digest();
+        if self.digest.swap(digest, Ordering::Relaxed) != digest {
+            self.generation.fetch_add(1, Ordering::SeqCst);
+        }
         Ok(Arc::new(layout))
     }
 
@@ -140,10 +206,12 @@ impl Servers {
         }
         let mut layout = Layout { primaries: Vec::new(), owners: vec![0; usize::from(SLOTS)] };
         for range in &ranges {
-            let primary = self.link(&range.primary);
-            let known = layout.primaries.iter().position(|link| Arc::ptr_eq(link, &primary));
+            let link = self.link(&range.primary);
+            let known = layout.primaries.iter().position(|primary| Arc::ptr_eq(&primary.link, &link));
             let index = known.unwrap_or_else(|| {
-                layout.primaries.push(primary);
+                let promotable = range.replicas.iter().map(discover::name).collect();
+                let roster = Roster::Listed { promotable, excused: BTreeSet::new() };
+                layout.primaries.push(Primary::new(link, roster, &self.missed));
                 layout.primaries.len() - 1
             });
             layout.owners.get_mut(range.slots.clone()).unwrap_or_default().fill(index);
@@ -160,9 +228,13 @@ async fn watch_sentinels(servers: Weak<Servers>, service: String) {
         tokio::time::sleep(WATCH_INTERVAL).await;
         let Some(servers) = servers.upgrade() else { return };
         // While no sentinel answers, the primary that works is kept.
-        if let Ok((host, port)) = discover::primary(&servers.seeds, &service).await {
-            let primary = format!("{host}:{port}");
-            servers.layout.discard_if(|layout| layout.owner(0).name() != primary);
+        if let Ok((address, roster)) =
+            sentinel::primary(&servers.seeds, &service, servers.waits_for_replicas()).await
+        {
+            servers.layout.discard_if(|layout| {
+                let known = layout.owner(0);
+                known.link.name() != discover::name(&address) || known.roster != roster
+            });
         }
     }
 }

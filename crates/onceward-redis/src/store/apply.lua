@@ -8,6 +8,7 @@ local RUNNING, DATED = 0, 2
 local FRONT, DATE = 30, 8
 local REFUSED, APPLIED, ABSENT, UNREADABLE = 0, 1, 2, 3
 
+local touch = ARGV[2] == '1'
 local time = call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local date = struct.pack('>i8', now)
@@ -61,6 +62,11 @@ local function show(key, stored, whole)
   if stored.unreadable then return UNREADABLE end
   local result = stored.done and call('GETRANGE', key, FRONT, FRONT + (whole and stored.result_size - 1 or 0))
   local head = call('GETRANGE', key, FRONT + stored.result_size, stored.head_end - 1)
+  if touch then
+    -- It changes nothing, but goes to the replicas, behind the write that made the record.
+    local expiry = call('PEXPIRETIME', key)
+    if expiry > 0 then call('PEXPIREAT', key, expiry) end
+  end
   return { stored.owner, head, result, stored.lease_until, stored.keep, now }
 end
 
@@ -74,7 +80,7 @@ local function put(key, body, head, ttl)
   return APPLIED
 end
 
-local steps, replies, at = ARGV[1], {}, 2
+local steps, replies, at = ARGV[1], {}, 3
 -- One call for the whole batch. It gives false for a key of another type.
 local values = string.find(steps, '[UX]') and call('MGET', unpack(KEYS))
 

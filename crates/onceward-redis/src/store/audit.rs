@@ -1,68 +1,73 @@
 //! Asks every primary whether it is fit to be a store, and what it keeps through a crash.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use onceward::store::{Durability, RecordId, StoreError};
-use redis::cmd;
+use redis::{Value, cmd};
 
 use crate::key::Key;
-use crate::net::{Lane, Link, Servers, unexpected};
+use crate::net::{Lane, Primary, Servers, USE_CLUSTER_URL, is_whole_cluster, unexpected};
 use crate::report::Report;
 
-/// The checks at start-up, beyond those that each new connection makes.
-pub(super) async fn admit(servers: &Arc<Servers>) -> Result<(), StoreError> {
+/// The checks at start-up. Gives the largest argument that every primary takes, if one tells.
+pub(super) async fn admit(servers: &Arc<Servers>) -> Result<Option<usize>, StoreError> {
     let layout = servers.current_layout().await?;
-    try_join_all(layout.primaries.iter().map(|link| admit_primary(servers, link))).await.map(drop)
+    let limits = try_join_all(layout.primaries.iter().map(|primary| admit_primary(servers, primary))).await?;
+    Ok(limits.into_iter().flatten().min())
 }
 
-async fn admit_primary(servers: &Servers, link: &Link) -> Result<(), StoreError> {
+async fn admit_primary(servers: &Servers, primary: &Primary) -> Result<Option<usize>, StoreError> {
+    // Replicas that are away are an outage, which a process may start in.
+    let survey = primary.survey(servers.options()).await?;
+    let (link, report) = (&primary.link, &survey.report);
+    if report.is_cluster_node() && !servers.clustered() && !is_whole_cluster(link).await {
+        return Err(report.refusal(USE_CLUSTER_URL));
+    }
+
     // A user who may claim but not complete would run operations and record none of them.
+    let [one, other] = [0, 1].map(|byte| Key::record(RecordId([byte; 32])));
     let mut rights = cmd("EVAL");
-    rights.arg(include_str!("rights.lua")).arg(0);
-    rights.arg(Key::record(RecordId([0; 32])).as_bytes()).arg(servers.clustered());
-    let [info, denied] = link.ask(Lane::Quick, [cmd("INFO"), rights]).await?;
-    if !servers.options().volatile {
-        Report::new(link.name(), info)?.outlives_a_crash()?;
+    rights.arg(include_str!("rights.lua")).arg(0).arg(one.as_bytes());
+    rights.arg(servers.clustered()).arg(survey.needed > 0);
+    let mut two_slots = cmd("EVAL");
+    two_slots.arg("#!lua flags=no-writes\nreturn 1").arg(2).arg(one.as_bytes()).arg(other.as_bytes());
+    let [denied, two_slots] = link.ask(Lane::Quick, [rights, two_slots]).await?;
+    if two_slots != Value::Int(1) {
+        servers.keep_slots_apart();
     }
-    let refusal = |cause| StoreError::setup(format!("Redis at {} {cause}", link.name()));
-    let denied =
-        denied.as_sequence().ok_or_else(|| refusal(format!("runs no script: {}", unexpected(&denied))))?;
-    if denied.is_empty() {
-        return Ok(());
+    let names: Vec<String> = match &denied {
+        Value::Array(_) => redis::from_redis_value_ref(&denied).map_err(|_| unexpected(&denied))?,
+        _ => return Err(report.refusal(&format!("runs no script: {}", unexpected(&denied)))),
+    };
+    if !names.is_empty() {
+        let names = names.join(" ");
+        return Err(
+            report.refusal(&format!("denies this user what a store needs: grant ~onceward:* {names}"))
+        );
     }
-    let names: Vec<String> =
-        denied.iter().filter_map(|name| redis::from_redis_value_ref(name).ok()).collect();
-    Err(refusal(format!("denies this user what a store needs: grant ~onceward:* {}", names.join(" "))))
+    Ok(report.largest_argument())
 }
 
 pub(super) async fn durability(servers: &Arc<Servers>) -> Result<Durability, StoreError> {
     let layout = servers.current_layout().await?;
-    let each = try_join_all(layout.primaries.iter().map(|link| primary_durability(link))).await?;
+    let each = layout.primaries.iter().map(|primary| primary_durability(servers, primary));
+    let each = try_join_all(each).await?;
     let details: Vec<_> = each.iter().map(|primary| primary.detail.as_str()).collect();
     Ok(Durability { durable: each.iter().all(|primary| primary.durable), detail: details.join("; ") })
 }
 
-async fn primary_durability(link: &Link) -> Result<Durability, StoreError> {
-    let config = cmd("CONFIG").arg("GET").arg("appendfsync").arg("no-appendfsync-on-rewrite").take();
-    let [info, config] = link.ask(Lane::Bulk, [cmd("INFO"), config]).await?;
-    let report = Report::new(link.name(), info)?;
-    let config: HashMap<String, String> = redis::from_redis_value(config).unwrap_or_default();
-    let setting = |name| config.get(name).map(String::as_str);
+async fn primary_durability(servers: &Servers, primary: &Primary) -> Result<Durability, StoreError> {
+    let (options, name) = (servers.options(), primary.link.name());
+    let [info, settings] = primary.link.ask(Lane::Bulk, [cmd("INFO"), Report::settings_question()]).await?;
+    let report = Report::new(name, info)?.with_settings(settings);
+    let replicas = report.live_replicas().len();
 
-    let mut risks = Vec::new();
-    match setting("appendfsync") {
-        _ if !report.appends() => risks.push("appendonly no, so a restart loses records".to_owned()),
-        Some("always") if setting("no-appendfsync-on-rewrite") == Some("yes") => {
-            risks.push("no-appendfsync-on-rewrite yes, so a power loss can lose the last writes".to_owned());
-        }
-        Some("always") => {}
-        Some(policy) => risks.push(format!("appendfsync {policy}, so a crash can lose the last writes")),
-        None => risks.push("an appendfsync setting that CONFIG GET does not show".to_owned()),
-    }
-    if report.replicas() > 0 {
-        risks.push("asynchronous replication, so a failover can lose the last writes".to_owned());
+    let mut risks = Vec::from_iter(report.crash_risk(options.is_said_to_sync).map(|(risk, _)| risk));
+    if replicas > 0 && options.volatile {
+        risks.push(
+            "replicas that volatile=true does not wait for, so a failover can lose the last writes".into(),
+        );
     }
     if let Some(policy) = report.eviction() {
         risks.push(format!("maxmemory-policy {policy}, so it may evict records"));
@@ -70,5 +75,9 @@ async fn primary_durability(link: &Link) -> Result<Durability, StoreError> {
     let durable = risks.is_empty();
     let settings =
         if durable { "appendonly yes and appendfsync always".to_owned() } else { risks.join(", and ") };
-    Ok(Durability { durable, detail: format!("{} has {settings}", link.name()) })
+    let mut detail = format!("{name} has {settings}");
+    if replicas > 0 && !options.volatile {
+        detail += &format!("; its replicas ({replicas}) confirm each write, so a failover loses none");
+    }
+    Ok(Durability { durable, detail })
 }

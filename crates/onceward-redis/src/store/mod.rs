@@ -13,17 +13,20 @@ use std::time::Duration;
 use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
 
 use crate::net::{Purpose, Servers};
-use crate::options::{RedisOptions, Topology};
-use crate::report::Demands;
+use crate::options::RedisOptions;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+/// A result passes through Lua, and the server serves nobody else meanwhile.
+const LARGEST_RESULT: usize = 64 << 20;
 
 /// Records in Redis or Valkey: one server, a primary that sentinels watch, or a cluster.
 ///
-/// It reconnects by itself, and follows failovers and moving slots. Clones share their connections.
+/// It reconnects by itself, and follows failovers and moving slots. Where a primary has replicas, it answers only what
+/// all of them have. Clones share their connections.
 #[derive(Clone)]
 pub struct RedisStore {
     servers: Arc<Servers>,
+    result_bytes: usize,
 }
 
 impl RedisStore {
@@ -38,16 +41,17 @@ impl RedisStore {
     /// As [`open`](Self::open), from options or from a [`redis::Client`].
     pub async fn open_with(options: impl Into<RedisOptions>) -> Result<Self, StoreError> {
         let options = options.into();
-        let demands =
-            Demands { clustered: matches!(options.topology, Topology::Cluster), volatile: options.volatile };
-        let servers = Servers::new(options, Purpose::Store(demands))?;
-        tokio::time::timeout(OPEN_TIMEOUT, audit::admit(&servers)).await.map_err(|_| {
+        let purpose = Purpose::Store { volatile: options.volatile };
+        let servers = Servers::new(options, purpose)?;
+        let limit = tokio::time::timeout(OPEN_TIMEOUT, audit::admit(&servers)).await.map_err(|_| {
             StoreError::not_applied(format!(
                 "Redis at {} gave no answer in {OPEN_TIMEOUT:?}",
                 servers.options()
             ))
         })??;
-        Ok(Self { servers })
+        // The rest is room for the record's other fields.
+        let result_bytes = limit.map_or(LARGEST_RESULT, |limit| LARGEST_RESULT.min(limit - limit / 16));
+        Ok(Self { servers, result_bytes })
     }
 }
 
@@ -68,14 +72,25 @@ impl Store for RedisStore {
         Box::pin(audit::durability(&self.servers))
     }
 
+    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(self.servers.check_fitness())
+    }
+
+    fn is_volatile(&self) -> bool {
+        self.servers.options().volatile
+    }
+
+    fn generation(&self) -> u64 {
+        self.servers.generation()
+    }
+
     fn location(&self) -> String {
         self.servers.options().to_string()
     }
 
     fn capacity(&self) -> Capacity {
         // With a second pipeline the server has work while the replies to the first are read.
-        // A result passes through Lua, and the server serves nobody else meanwhile.
-        Capacity { lanes: 2, backlog: 32, result_bytes: 64 << 20, ..Capacity::default() }
+        Capacity { lanes: 2, backlog: 32, result_bytes: self.result_bytes, ..Capacity::default() }
     }
 }
 

@@ -7,7 +7,7 @@ use redis::{Value, cmd};
 
 use super::step::{self, Step};
 use crate::key::Key;
-use crate::net::{Lane, Link, Servers, unexpected};
+use crate::net::{Lane, Link, Replicas, Servers, unexpected};
 use crate::report::Report;
 
 const MOST_KEYS: usize = 1000;
@@ -57,8 +57,9 @@ pub(super) async fn page(servers: &Arc<Servers>, scan: &Scan) -> Result<Page, St
     };
     let step = if scan.lapsed_only { Step::ListLapsed } else { Step::List };
     let steps: Vec<_> = ids.iter().map(|id| (*id, step)).collect();
-    let replies = step::run(servers, &steps, Lane::Bulk).await?;
-    let mut found = ids.into_iter().zip(replies).filter_map(|(id, reply)| match reply {
+    let answers = servers.run(step::calls(servers, &steps, false), Lane::Bulk, Replicas::Ignore).await?;
+    let replies = step::read_replies(answers, steps.len(), false)?;
+    let mut found = ids.into_iter().zip(replies).filter_map(|(id, (reply, _))| match reply {
         Reply::Found(record) => Some((id, record)),
         _ => None,
     });
@@ -88,7 +89,7 @@ async fn advance(
     if at.layout != digest {
         at = Walk::start(digest);
     }
-    let link = &layout.primaries[at.passed % layout.primaries.len()];
+    let link = &layout.primaries[at.passed % layout.primaries.len()].link;
 
     let count = if scan.lapsed_only { MOST_KEYS } else { scan.limit.clamp(1, MOST_KEYS) };
     let pattern = Key::record_pattern(&scan.prefix);

@@ -1,14 +1,11 @@
 //! The commands for a batch, and the meaning of their replies.
 
-use std::sync::Arc;
-
-use onceward::Timestamp;
 use onceward::store::{Action, Owner, Record, RecordId, Reply, StoreError, Version, Write};
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
 use super::format::{self, FRONT, Writer};
 use crate::key::Key;
-use crate::net::{Lane, Request, Servers, unexpected};
+use crate::net::{Answer, Receipt, Request, Servers, unexpected};
 use crate::script;
 
 /// The most steps in one script call. It blocks the server, and Lua unpacks only some thousand keys.
@@ -97,34 +94,46 @@ pub(super) fn plain_claim(servers: &Servers, id: RecordId, write: &Write) -> Req
     servers.request(&key, set)
 }
 
-/// The script calls for these steps, in order. In a cluster a call may touch only one slot.
-pub(super) fn calls(servers: &Servers, steps: &[(RecordId, Step<'_>)]) -> Vec<Request> {
-    let size = if servers.clustered() { 1 } else { STEPS_PER_CALL };
+/// The script calls for these steps, in order. With `touch`, each record that is shown is also written as it is, so
+/// that `WAIT` covers it.
+pub(super) fn calls(servers: &Servers, steps: &[(RecordId, Step<'_>)], touch: bool) -> Vec<Request> {
+    let size = if servers.has_slots() { 1 } else { STEPS_PER_CALL };
     let call = |steps: &[(RecordId, Step<'_>)]| {
         let bytes = steps.iter().map(|(_, step)| 160 + step.write().map_or(0, Write::size)).sum();
-        let mut call = script::call(2 + 5 * steps.len(), bytes);
+        let mut call = script::call(3 + 5 * steps.len(), bytes);
         call.arg(steps.len());
         steps.iter().for_each(|(id, _)| call.write_arg(Key::record(*id).as_bytes()));
-        call.arg(steps.iter().map(|(_, step)| step.letter()).collect::<Vec<u8>>());
+        call.arg(steps.iter().map(|(_, step)| step.letter()).collect::<Vec<u8>>()).arg(touch);
         steps.iter().for_each(|(_, step)| step.add_arguments(&mut call));
         servers.request(&Key::record(steps[0].0), call)
     };
     steps.chunks(size).map(call).collect()
 }
 
-/// Adds the replies of one script call to `replies`.
-pub(super) fn read_replies(value: Value, now: Timestamp, replies: &mut Vec<Reply>) -> Result<(), StoreError> {
-    let Value::Array(values) = value else { return Err(unexpected(&value)) };
-    for value in values {
-        replies.push(match value {
-            Value::Int(0) => Reply::Refused,
-            Value::Int(1) => Reply::Applied,
-            Value::Int(2) => Reply::Absent,
-            Value::Int(3) => Reply::Found(Record::unreadable(now)),
-            shown => found(shown).ok_or_else(|| unexpected(&Value::Nil))?,
-        });
+/// The replies to the calls for this many steps, each with its call's receipt.
+pub(super) fn read_replies(
+    answers: impl IntoIterator<Item = Answer>,
+    steps: usize,
+    touch: bool,
+) -> Result<Vec<(Reply, Receipt)>, StoreError> {
+    let mut replies = Vec::with_capacity(steps);
+    for Answer { value, receipt } in answers {
+        let Value::Array(values) = value else { return Err(unexpected(&value)) };
+        for value in values {
+            let (reply, has_written) = match value {
+                Value::Int(0) => (Reply::Refused, false),
+                Value::Int(1) => (Reply::Applied, true),
+                Value::Int(2) => (Reply::Absent, false),
+                Value::Int(3) => (Reply::Found(Record::unreadable(receipt.time)), false),
+                shown => (found(shown).ok_or_else(|| unexpected(&Value::Nil))?, touch),
+            };
+            if has_written {
+                receipt.note_write();
+            }
+            replies.push((reply, receipt.clone()));
+        }
     }
-    Ok(())
+    if replies.len() == steps { Ok(replies) } else { Err(unexpected(&Value::Nil)) }
 }
 
 fn found(shown: Value) -> Option<Reply> {
@@ -137,17 +146,4 @@ fn found(shown: Value) -> Option<Reply> {
     let result = if let BulkString(result) = result { Some(result.into()) } else { None };
     let owner = Owner(owner.try_into().ok()?);
     Some(Reply::Found(format::record(owner, head.into(), result, lease_until, keep, now)))
-}
-
-/// Runs these steps, and gives a reply for each.
-pub(super) async fn run(
-    servers: &Arc<Servers>,
-    steps: &[(RecordId, Step<'_>)],
-    lane: Lane,
-) -> Result<Vec<Reply>, StoreError> {
-    let mut replies = Vec::with_capacity(steps.len());
-    for answer in servers.run(calls(servers, steps), lane).await? {
-        read_replies(answer.value, answer.time, &mut replies)?;
-    }
-    if replies.len() == steps.len() { Ok(replies) } else { Err(unexpected(&Value::Nil)) }
 }

@@ -51,7 +51,7 @@ async fn the_documented_acl_rule_is_enough_and_a_missing_right_is_named() {
     assert_eq!(cache.get(id).await.unwrap().unwrap(), "copy");
 
     for command in
-        ["set", "mget", "getrange", "strlen", "pexpiretime", "del", "evalsha", "eval", "scan", "time"]
+        ["get", "set", "mget", "getrange", "strlen", "pexpiretime", "del", "evalsha", "eval", "scan", "time"]
     {
         add_documented_user(&server, &[&format!("-{command}")]);
         assert_has(&refusal(&url).await, &[command]);
@@ -119,6 +119,9 @@ async fn tls_checks_the_servers_certificate_and_shows_the_clients() {
     let (_server, port) = certificates.server(&[]);
     serves(&open(&format!("rediss://127.0.0.1:{port}?{}", certificates.query())).await).await;
 
+    let providers = certificates.query().replace("ca_file", "ssl=true&ssl_cert_reqs=required&ssl_ca_certs");
+    serves(&open(&format!("redis://127.0.0.1:{port}?{providers}")).await).await;
+
     let stranger = RedisStore::open(&format!("rediss://127.0.0.1:{port}")).await.unwrap_err();
     assert_has(&stranger.to_string(), &["UnknownIssuer"]);
     let misnamed = RedisStore::open(&format!("rediss://localhost:{port}?{}", certificates.query())).await;
@@ -144,8 +147,9 @@ async fn a_sentinel_and_its_primary_have_tls_and_logins_of_their_own() {
     add_documented_user(&primary, &[]);
     let (sentinel, port) = certificates.server(&["--sentinel", "--tls-replication", "yes"]);
     order(&sentinel, &["SENTINEL", "MONITOR", "main", "127.0.0.1", &primary_port, "1"]);
-    let rights = ["+sentinel|master", "+sentinel|get-master-addr-by-name"];
-    order(&sentinel, &["ACL", "SETUSER", "watcher", "on", ">other", rights[0], rights[1]]);
+    let rights =
+        ["+sentinel|master", "+sentinel|get-master-addr-by-name", "+sentinel|replicas", "+sentinel|ckquorum"];
+    order(&sentinel, &[&["ACL", "SETUSER", "watcher", "on", ">other"][..], &rights].concat());
     order(&sentinel, &["ACL", "SETUSER", "default", "off"]);
 
     let url = format!("rediss+sentinel://onceward:PASSWORD@127.0.0.1:{port}/main/3?{}", certificates.query());

@@ -43,7 +43,8 @@ async fn every_primary_is_checked_and_used_from_one_address() {
     }
     crate::cache::caches(&url).await;
     let own = RedisOptions::cluster([Client::open(nodes[1].url()).unwrap()]);
-    serves(&RedisStore::open_with(own).await.unwrap()).await;
+    let running = RedisStore::open_with(own).await.unwrap();
+    serves(&running).await;
 
     assert_has(&refusal(&nodes[0].url()).await, &["redis+cluster://"]);
     order(&nodes[2], &["CONFIG", "SET", "appendonly", "no"]);
@@ -51,6 +52,7 @@ async fn every_primary_is_checked_and_used_from_one_address() {
     order(&nodes[1], &["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "volatile-lru"]);
     order(&nodes[2], &["CONFIG", "SET", "appendonly", "yes"]);
     assert_has(&refusal(&url).await, &[&nodes[1].address(), "noeviction"]);
+    assert_has(&running.check_fitness().await.unwrap_err().to_string(), &[&nodes[1].address(), "noeviction"]);
 }
 
 #[tokio::test]
@@ -84,7 +86,7 @@ async fn a_moving_slot_fails_no_call_and_hides_no_record() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_replica_that_takes_over_is_followed() {
+async fn a_replica_confirms_each_write_and_is_followed_when_it_takes_over() {
     let (cluster, bus) = (RedisCluster::start(), free_port().to_string());
     let old = &cluster.nodes()[0];
     let store = open(&format!("redis+cluster://{}", old.address())).await;
@@ -99,6 +101,21 @@ async fn a_replica_that_takes_over_is_followed() {
     let old_id = old.cli(&["CLUSTER", "MYID"]);
     wait_until("the replica follows", || replica.cli(&["CLUSTER", "REPLICATE", &old_id]) == "OK");
     wait_until("the replica is in step", || replica.cli(&["INFO"]).contains("master_link_status:up"));
+    eventually(async || try_one(&store, id_in(1), claim()).await.ok()).await;
+    wait_until("the cluster lists the replica", || {
+        old.cli(&["CLUSTER", "SLOTS"]).contains(&replica.cli(&["CLUSTER", "MYID"]))
+    });
+
+    // It is now neither connected nor agreed to be down, as when it is elected on the far side of a partition.
+    order(old, &["ACL", "SETUSER", "default", "-psync", "-sync"]);
+    old.cli(&["CLIENT", "KILL", "TYPE", "replica"]);
+    let started_since = open(&format!("redis+cluster://{}", old.address())).await;
+    assert_has(
+        &try_one(&started_since, id_in(1), claim()).await.unwrap_err().to_string(),
+        &["0 of 1 replicas"],
+    );
+    assert_eq!(one(&started_since, id_in(16000), claim()).await, Reply::Applied);
+
     old.kill();
     let unsent = async || {
         Some(try_one(&store, id, complete()).await.unwrap_err().kind())

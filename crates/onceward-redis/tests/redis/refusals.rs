@@ -1,6 +1,6 @@
 use onceward::store::{Store, StoreErrorKind};
 use onceward_redis::RedisStore;
-use onceward_servers::{Redis, Relay, wait_until};
+use onceward_servers::{Redis, Relay};
 
 use crate::support::*;
 
@@ -39,13 +39,10 @@ async fn a_server_that_has_begun_to_evict_is_refused_at_the_next_connection() {
     let store = open(&server.url()).await;
     order(&server, &["CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru"]);
     server.cli(&["CLIENT", "KILL", "TYPE", "normal"]);
-    let unsent = async || {
-        try_one(&store, new_id(), claim())
-            .await
-            .err()
-            .filter(|error| error.kind() == StoreErrorKind::NotApplied)
+    let refused = async || {
+        try_one(&store, new_id(), claim()).await.err().filter(|error| error.to_string().contains("may evict"))
     };
-    assert_has(&eventually(unsent).await.to_string(), &["may evict"]);
+    assert_eq!(eventually(refused).await.kind(), StoreErrorKind::NotApplied);
 }
 
 #[tokio::test]
@@ -55,8 +52,8 @@ async fn a_server_needs_an_append_only_file_or_a_replica() {
     assert_has(&refusal(&server.url()).await, &["appendonly yes", "volatile=true"]);
     serves(&open(&format!("{}?volatile=true", server.url())).await).await;
 
-    let replica = Redis::start_with(&["--replicaof", "127.0.0.1", &server.port().to_string()]);
-    wait_until("the replica is in step", || replica.cli(&["INFO"]).contains("master_link_status:up"));
+    let replica = Redis::replica_of(server.port());
+    server.wait_for_replicas(1);
     let durability = open(&server.url()).await.durability().await.unwrap();
     assert!(!durability.durable);
     assert_has(&durability.detail, &["appendonly no", "failover"]);
@@ -65,14 +62,30 @@ async fn a_server_needs_an_append_only_file_or_a_replica() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn only_a_server_that_syncs_every_write_is_called_durable() {
-    let server = Redis::start();
-    let store = open(&server.url()).await;
-    assert!(store.durability().await.unwrap().durable);
-    order(&server, &["CONFIG", "SET", "appendfsync", "everysec"]);
-    let durability = store.durability().await.unwrap();
-    assert!(!durability.durable);
-    assert_has(&durability.detail, &["appendfsync everysec"]);
+async fn a_server_that_is_set_to_forget_while_running_is_unfit_until_that_is_undone() {
+    let server = Redis::start_with(&["--maxmemory", "1gb"]);
+    let (store, volatile) =
+        (open(&server.url()).await, open(&format!("{}?volatile=true", server.url())).await);
+    assert!(volatile.is_volatile() && !store.is_volatile());
+    for (setting, bad, good) in [
+        ("appendfsync", "everysec", "always"),
+        ("no-appendfsync-on-rewrite", "yes", "no"),
+        ("maxmemory-policy", "volatile-lru", "noeviction"),
+        ("appendonly", "no", "yes"),
+    ] {
+        assert!(store.durability().await.unwrap().durable);
+        order(&server, &["CONFIG", "SET", setting, bad]);
+        let unfit = store.check_fitness().await.unwrap_err();
+        assert_eq!(unfit.kind(), StoreErrorKind::Setup);
+        assert_has(&unfit.to_string(), &[&format!("{setting} {bad}"), good, "volatile=true"]);
+        assert_eq!(refusal(&server.url()).await, unfit.to_string());
+        volatile.check_fitness().await.unwrap();
+        assert!(!volatile.durability().await.unwrap().durable);
+        order(&server, &["CONFIG", "SET", setting, good]);
+        store.check_fitness().await.unwrap();
+    }
+    server.kill();
+    assert_ne!(store.check_fitness().await.unwrap_err().kind(), StoreErrorKind::Setup);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use onceward::store::{RecordId, Reply};
+use futures_util::future::join_all;
+use onceward::store::{Action, RecordId, Reply, Store, StoreErrorKind};
 use onceward_redis::redis::{Client, RedisConnectionInfo};
 use onceward_redis::{RedisOptions, RedisStore};
 use onceward_servers::{Redis, RedisSentinel, wait_until};
@@ -11,7 +12,7 @@ use crate::support::*;
 async fn replicated_claim(store: &RedisStore, replica: &Redis) -> RecordId {
     let id = new_id();
     assert_eq!(one(store, id, claim()).await, Reply::Applied);
-    wait_until("the claim is replicated", || replica.cli(&["EXISTS", &key(id)]) == "1");
+    assert_eq!(replica.cli(&["EXISTS", &key(id)]), "1");
     id
 }
 
@@ -28,6 +29,67 @@ async fn a_claim_is_completed_after_its_primary_crashed() {
     let id = replicated_claim(&store, group.replica()).await;
     group.fail_over();
     completes(&store, id).await;
+
+    // With no replica, its own files are all that there is.
+    order(group.primary(), &["CONFIG", "SET", "appendfsync", "everysec"]);
+    assert_eq!(store.check_fitness().await.unwrap_err().kind(), StoreErrorKind::Setup);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_planned_failover_loses_no_claim_of_a_running_or_a_starting_process() {
+    let group = RedisSentinel::start();
+    let (url, new) = (group.url(), group.replica());
+    let (running, mut won) = (open(&url).await, Vec::new());
+    serves(&running).await;
+    group.begin_switchover();
+    let mut won_since = 0;
+    while won_since < 20 {
+        let is_over = group.primary().port() == new.port();
+        let attempt = async || {
+            let starting = RedisStore::open(&url).await.ok();
+            let claims = starting.iter().chain([&running]).map(async |store| {
+                let id = new_id();
+                try_one(store, id, claim()).await.ok().map(|_| id)
+            });
+            Some(Vec::from_iter(join_all(claims).await.into_iter().flatten())).filter(|ids| !ids.is_empty())
+        };
+        won.extend(eventually(attempt).await);
+        won_since += usize::from(is_over);
+    }
+    for reply in eventually(async || try_each(&running, &won, Action::Read).await.ok()).await {
+        found(reply);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_is_up_and_not_connected_stops_its_primary() {
+    let group = RedisSentinel::start();
+    order(group.primary(), &["ACL", "SETUSER", "default", "-psync", "-sync"]);
+    group.primary().cli(&["CLIENT", "KILL", "TYPE", "replica"]);
+    let error = try_one(&open(&group.url()).await, new_id(), claim()).await.unwrap_err();
+    assert_has(&error.to_string(), &["0 of 1 replicas"]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_is_down_is_not_waited_for_and_not_trusted_if_it_is_promoted_before_it_has_caught_up()
+{
+    let group = RedisSentinel::start();
+    let (primary, replica) = (group.primary(), group.replica());
+    let store = open(&group.url()).await;
+    serves(&store).await;
+    replica.kill();
+    eventually(async || try_one(&store, new_id(), claim()).await.ok()).await;
+
+    primary.kill();
+    replica.restart();
+    let unfit = async || {
+        store.check_fitness().await.err().filter(|error| error.to_string().contains("lacks records"))
+    };
+    assert_eq!(eventually(unfit).await.kind(), StoreErrorKind::Setup);
+    try_one(&store, new_id(), claim()).await.unwrap_err();
 }
 
 #[tokio::test]
@@ -48,8 +110,7 @@ async fn a_deposed_primary_is_left_while_it_still_takes_writes() {
     let store = open(&group.url()).await;
     // The sentinels can now neither demote it nor close its connections.
     order(old, &["ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client|kill"]);
-    let failover = ["SENTINEL", "FAILOVER", RedisSentinel::SERVICE];
-    wait_until("the failover begins", || group.sentinels()[2].cli(&failover) == "OK");
+    group.begin_switchover();
     wait_until("the replica is promoted", || group.primary().port() == new.port());
 
     let lands_on_the_new = async || {

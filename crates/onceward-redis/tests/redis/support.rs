@@ -56,9 +56,17 @@ pub(crate) async fn one(store: &RedisStore, id: RecordId, action: Action) -> Rep
     try_one(store, id, action).await.unwrap()
 }
 
-pub(crate) async fn each(store: &RedisStore, ids: &[RecordId], action: Action) -> Vec<Reply> {
+pub(crate) async fn try_each(
+    store: &RedisStore,
+    ids: &[RecordId],
+    action: Action,
+) -> Result<Vec<Reply>, StoreError> {
     let ops: Vec<_> = ids.iter().map(|&id| Op { id, action: action.clone() }).collect();
-    store.apply(&ops).await.unwrap()
+    store.apply(&ops).await
+}
+
+pub(crate) async fn each(store: &RedisStore, ids: &[RecordId], action: Action) -> Vec<Reply> {
+    try_each(store, ids, action).await.unwrap()
 }
 
 #[track_caller]

@@ -22,7 +22,10 @@ async fn records_and_service_outlive_a_restart() {
     let store = open(&server.url()).await;
     let (finished, held) = (serves(&store).await, new_id());
     one(&store, held, claim()).await;
+    let generation = store.generation();
     let before = found(one(&store, held, Action::Read).await).version();
+    store.check_fitness().await.unwrap();
+    assert_eq!(store.generation(), generation);
 
     server.kill();
     let unsent = async || {
@@ -33,6 +36,7 @@ async fn records_and_service_outlive_a_restart() {
     server.restart();
 
     assert_eq!(found(one(&store, finished, claim()).await).result, done().result);
+    assert_ne!(store.generation(), generation);
     assert_eq!(found(one(&store, held, claim()).await).version(), before);
     assert_eq!(one(&store, held, complete()).await, Reply::Applied);
 }

@@ -1,0 +1,231 @@
+//! A primary, and how many of its replicas must have a write before it counts.
+//!
+//! Any replica may be the next primary, so all must. Those that are connected are no measure of that: the one that
+//! is promoted leaves first, and its old primary goes on taking writes.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::AtomicI64;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use onceward::store::StoreError;
+use parking_lot::Mutex;
+use redis::{Cmd, Value, cmd};
+
+use super::link::Connection;
+use super::{Lane, Link, unexpected};
+use crate::RedisOptions;
+use crate::key::REPLICA_COUNT;
+use crate::report::{Position, Report};
+
+/// How often a batch also asks whether a replica has joined.
+const RECOUNT_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Who knows a primary's replicas, also while they are away. Each is named as `HOST:PORT`.
+#[derive(Clone, PartialEq)]
+pub(super) enum Roster {
+    /// The sentinels or the cluster, which do the promoting. They hold the `excused` for down.
+    Listed { promotable: BTreeSet<String>, excused: BTreeSet<String> },
+    /// Nobody but the operator, so the most that were seen are counted in a key.
+    Counted,
+    /// Nobody yet: a redirection has led to this node.
+    Unknown,
+}
+
+/// How far the primary had come when it last went on without a replica, by that replica's name.
+pub(super) type Missed = Arc<Mutex<HashMap<String, Position>>>;
+
+/// It lives as long as its layout, which ends at the first failure. So what it knows is learnt anew after each.
+pub(crate) struct Primary {
+    pub(crate) link: Arc<Link>,
+    pub(super) roster: Roster,
+    missed: Missed,
+    /// How many replicas confirm a write. It is settled before the first.
+    needed: OnceLock<usize>,
+    counted_at: Mutex<Option<Instant>>,
+    /// All that was written before this time, by the server's clock, is on every replica.
+    pub(super) confirmed_before: Arc<AtomicI64>,
+}
+
+/// What a primary and its roster say now.
+pub(crate) struct Survey {
+    pub(crate) report: Report,
+    /// How many replicas must confirm a write.
+    pub(crate) needed: usize,
+    /// The count in the key, if there is one.
+    counted: Option<usize>,
+}
+
+impl Primary {
+    pub(super) fn new(link: Arc<Link>, roster: Roster, missed: &Missed) -> Arc<Self> {
+        Arc::new(Self {
+            link,
+            roster,
+            missed: Arc::clone(missed),
+            needed: OnceLock::new(),
+            counted_at: Mutex::new(None),
+            confirmed_before: Arc::default(),
+        })
+    }
+
+    /// Asks the server, and refuses one that is not set up to keep what it is given. It writes nothing.
+    pub(crate) async fn survey(&self, options: &RedisOptions) -> Result<Survey, StoreError> {
+        self.survey_on(&mut self.link.connect(Lane::Quick).await?, options).await
+    }
+
+    async fn survey_on(&self, to: &mut Connection<'_>, options: &RedisOptions) -> Result<Survey, StoreError> {
+        let [info, settings] = to.ask([cmd("INFO"), Report::settings_question()]).await?;
+        let report = Report::new(self.link.name(), info)?.with_settings(settings);
+        report.can_be_a_store(options.volatile)?;
+        if options.volatile {
+            return Ok(Survey { report, needed: 0, counted: None });
+        }
+        self.check_history(&report)?;
+
+        let counted = if self.roster == Roster::Counted { read_count(to, &report).await? } else { None };
+        let live = report.live_replicas();
+        let least = match &self.roster {
+            // `WAIT` can't tell replicas apart, so an excused one that is back must not stand in for another.
+            Roster::Listed { promotable, excused } => {
+                promotable.len() + live.iter().filter(|name| excused.contains(*name)).count()
+            }
+            _ => counted.unwrap_or_else(|| report.has_had_replicas().into()),
+        };
+        let needed = least.max(live.len());
+        if needed == 0 {
+            report.can_stand_alone(options.is_said_to_sync)?;
+        }
+        self.note_absences(&report, &live);
+        Ok(Survey { report, needed, counted })
+    }
+
+    /// Fails if too few replicas are there to confirm a write.
+    pub(crate) fn check_replicas(&self, survey: &Survey) -> Result<(), StoreError> {
+        match survey.report.live_replicas().len() {
+            live if live < survey.needed => Err(StoreError::not_applied(self.shortfall(live, survey.needed))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether batches wait for another number of replicas than they now should.
+    pub(super) fn is_outdated_by(&self, survey: &Survey) -> bool {
+        self.needed.get().is_some_and(|needed| *needed != survey.needed)
+    }
+
+    /// Says how many replicas must confirm a batch. After an error no record was written.
+    pub(super) async fn prepare(
+        &self,
+        to: &mut Connection<'_>,
+        options: &RedisOptions,
+    ) -> Result<usize, StoreError> {
+        if let Some(needed) = self.needed.get() {
+            return Ok(*needed);
+        }
+        let survey = self.survey_on(to, options).await?;
+        self.check_replicas(&survey)?;
+        if self.roster == Roster::Counted && survey.counted != Some(survey.needed) {
+            // A full server must still take completions, and only a script may write there.
+            let script = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1])";
+            match to
+                .ask([cmd("EVAL").arg(script).arg(1).arg(REPLICA_COUNT).arg(survey.needed).take()])
+                .await?
+            {
+                [Value::Okay] => {}
+                [other] => return Err(unexpected(&other)),
+            }
+        }
+        Ok(survey.needed.max(*self.needed.get_or_init(|| survey.needed)))
+    }
+
+    /// The command that ends a batch. The server gives up before the engine does, so the connection stays usable.
+    pub(super) fn wait(needed: usize, lane: Lane) -> Cmd {
+        let millis = if matches!(lane, Lane::Bulk) { 20_000 } else { 2000 };
+        cmd("WAIT").arg(needed).arg(millis).take()
+    }
+
+    pub(super) fn check_wait(&self, reply: &Value, needed: usize) -> Result<(), StoreError> {
+        let Value::Int(confirmed) = *reply else { return Err(unexpected(reply)) };
+        match usize::try_from(confirmed).unwrap_or(0) {
+            confirmed if confirmed < needed => Err(StoreError::uncertain(self.shortfall(confirmed, needed))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The command that counts the replicas again, if that is due.
+    pub(super) fn recount(&self) -> Option<Cmd> {
+        let is_due = self.counted_at.lock().is_none_or(|then| then.elapsed() >= RECOUNT_INTERVAL);
+        is_due.then(|| cmd("INFO").arg("replication").take())
+    }
+
+    pub(super) fn check_recount(&self, reply: Value, needed: usize) -> Result<(), StoreError> {
+        let report = Report::new(self.link.name(), reply)?;
+        let live = report.live_replicas();
+        if live.len() > needed {
+            return Err(StoreError::uncertain(format!(
+                "Redis at {} has a new replica, which was not asked to confirm the last writes",
+                self.link.name()
+            )));
+        }
+        self.note_absences(&report, &live);
+        *self.counted_at.lock() = Some(Instant::now());
+        Ok(())
+    }
+
+    fn note_absences(&self, report: &Report, live: &[String]) {
+        let Roster::Listed { promotable, excused } = &self.roster else { return };
+        // The primary may know a replica by another name than the sentinels do, so the numbers count too.
+        let is_everyone_there = live.len() >= promotable.len() + excused.len();
+        let mut missed = self.missed.lock();
+        missed.retain(|name, _| {
+            !is_everyone_there
+                && !live.contains(name)
+                && (promotable.contains(name) || excused.contains(name))
+        });
+        for name in excused.iter().filter(|name| !is_everyone_there && !live.contains(name)) {
+            missed.insert(name.clone(), report.position());
+        }
+    }
+
+    /// Sentinels promote a replica that has just come back, however much it has missed.
+    fn check_history(&self, report: &Report) -> Result<(), StoreError> {
+        match self.missed.lock().get(self.link.name()) {
+            Some(position) if !report.had_reached(position) => Err(report.refusal(
+                "was promoted although it was away while the last primary took writes, so it lacks records: make \
+                 that server the primary again before it copies this one, or restart this process to accept that \
+                 their operations may run twice",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    fn shortfall(&self, there: usize, needed: usize) -> String {
+        let remedy = match &self.roster {
+            Roster::Counted => format!(
+                "bring the others back, or, once none of them can be promoted, run SET {REPLICA_COUNT} {there} in \
+                 the store's database"
+            ),
+            _ => "writes go on when the others are back, or are agreed to be down, or a failover has ended"
+                .into(),
+        };
+        format!(
+            "only {there} of {needed} replicas confirm the writes of Redis at {}, so a failover could lose them: \
+             {remedy}",
+            self.link.name()
+        )
+    }
+}
+
+async fn read_count(to: &mut Connection<'_>, report: &Report) -> Result<Option<usize>, StoreError> {
+    match to.ask([cmd("GET").arg(REPLICA_COUNT).take()]).await? {
+        [Value::ServerError(error)] if error.code() == "MOVED" => Err(report.refusal(super::USE_CLUSTER_URL)),
+        [Value::ServerError(error)] if error.code() == "NOPERM" => {
+            Err(report.refusal("denies this user what a store needs: grant ~onceward:* +get"))
+        }
+        [refusal @ Value::ServerError(_)] => Err(unexpected(&refusal)),
+        [count] => {
+            redis::from_redis_value::<Option<u16>>(count).map(|count| count.map(usize::from)).map_err(|_| {
+                report.refusal(&format!("has no number in {REPLICA_COUNT}: set it to the number of replicas"))
+            })
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What is known of a reply besides its value.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use onceward::Timestamp;
+use onceward::store::Record;
+
+#[derive(Clone)]
+pub(crate) struct Receipt {
+    /// The server's time just before. It is not read for a cache.
+    pub(crate) time: Timestamp,
+    pub(super) copies: Copies,
+}
+
+/// What the replicas are known to have. `WAIT` covers its connection's writes and all that came before them, so not
+/// what a batch has only read.
+#[derive(Clone)]
+pub(super) enum Copies {
+    /// No replica is waited for.
+    None,
+    /// The endpoint hides several primaries, and a write to one says nothing of the others.
+    OwnWrites,
+    /// All that was written before this time.
+    Before(Arc<AtomicI64>),
+}
+
+impl Receipt {
+    pub(crate) fn is_replicated(&self) -> bool {
+        !matches!(self.copies, Copies::None)
+    }
+
+    /// Notes that the command wrote something.
+    pub(crate) fn note_write(&self) {
+        if let Copies::Before(time) = &self.copies {
+            time.fetch_max(self.time.0, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether a failover would leave a record that the command read as it is.
+    pub(crate) fn vouches_for(&self, record: &Record) -> bool {
+        match &self.copies {
+            Copies::None => true,
+            Copies::OwnWrites => false,
+            Copies::Before(time) => {
+                record.result.is_some() && record.lease_until.0 < time.load(Ordering::Relaxed)
+            }
+        }
+    }
+}
