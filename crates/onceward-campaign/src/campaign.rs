@@ -11,9 +11,9 @@ use anyhow::Context;
 use parking_lot::Mutex;
 
 use crate::clients::Clients;
-use crate::faults::Targets;
 use crate::history::{End, History, Violation};
 use crate::proxies::{Proxy, unknown_keys, write_config};
+use crate::schedule::{Tally, Targets};
 use crate::store::{Kind, Store};
 use crate::upstream::Upstream;
 use crate::{PROXIES, Plan};
@@ -29,7 +29,7 @@ pub(crate) struct Report {
     kind: Kind,
     seed: u64,
     took: Duration,
-    faults: BTreeMap<&'static str, u64>,
+    faults: Tally,
     requests: BTreeMap<&'static str, u64>,
     histories: Vec<History>,
 }
@@ -62,7 +62,7 @@ pub(crate) fn run(bin: &Path, kind: Kind, plan: &Plan) -> anyhow::Result<Report>
     proxies.iter_mut().try_for_each(Proxy::drain_and_restart)?;
     runtime.block_on(clients.last_pass());
     let mut histories = histories.lock().clone();
-    for key in unknown_keys(bin, &store.url())? {
+    for key in unknown_keys(bin, &store.url)? {
         histories
             .get_mut(key)
             .with_context(|| format!("key {key} is listed but was never sent"))?
@@ -93,7 +93,13 @@ impl fmt::Display for Report {
             self.count(|history| history.end == End::Unknown),
             self.count(|history| history.end == End::Unknown && !history.effects.is_empty()),
         )?;
-        for (title, tally) in [("faults", &self.faults), ("requests under load", &self.requests)] {
+        let doomed = self.count(|history| history.died_unstored && history.end == End::Unknown);
+        writeln!(f, "  answered in an outage, and unknown since the proxy was then killed: {doomed}")?;
+        for (title, tally) in [
+            ("faults", &self.faults.first),
+            ("second faults during those", &self.faults.overlapping),
+            ("requests under load", &self.requests),
+        ] {
             let parts: Vec<_> = tally.iter().map(|(name, count)| format!("{count} {name}")).collect();
             writeln!(f, "  {title}: {} ({})", tally.values().sum::<u64>(), parts.join(", "))?;
         }

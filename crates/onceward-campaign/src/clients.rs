@@ -25,6 +25,8 @@ const REQUESTS_PER_PROXY: usize = 64;
 const OPEN_KEYS: usize = 1000;
 /// Longer than a proxy may take to answer when its store fails.
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a proxy waits for its store before it answers with a result that is not stored.
+const STORE_PATIENCE: Duration = Duration::from_secs(4);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
@@ -44,6 +46,8 @@ struct Route {
     slots: Semaphore,
     /// When the newest request was sent that this proxy ran to its end.
     newest_served: Mutex<Option<Instant>>,
+    /// The keys that it has lately answered so late that their results may not be stored.
+    late: Mutex<Vec<usize>>,
 }
 
 enum Answer {
@@ -56,8 +60,12 @@ enum Answer {
 
 impl Clients {
     pub(crate) fn new(ports: [u16; PROXIES], histories: Histories, seed: u64) -> anyhow::Result<Self> {
-        let route =
-            |port| Route { port, slots: Semaphore::new(REQUESTS_PER_PROXY), newest_served: Mutex::new(None) };
+        let route = |port| Route {
+            port,
+            slots: Semaphore::new(REQUESTS_PER_PROXY),
+            newest_served: Mutex::new(None),
+            late: Mutex::default(),
+        };
         Ok(Self {
             http: reqwest::Client::builder().no_proxy().build()?,
             routes: ports.map(route),
@@ -120,9 +128,18 @@ impl Clients {
         self.has_given_up.load(Ordering::Relaxed)
     }
 
-    /// Whether each proxy has run a request that was sent after this time.
-    pub(crate) fn all_served_since(&self, time: Instant) -> bool {
-        self.routes.iter().all(|route| *route.newest_served.lock() > Some(time))
+    /// How many proxies have run a request that was sent after this time.
+    pub(crate) fn serving_since(&self, time: Instant) -> usize {
+        self.routes.iter().filter(|route| *route.newest_served.lock() > Some(time)).count()
+    }
+
+    /// Ends a fault. The late results of a proxy that was killed in it may be lost, and no others.
+    pub(crate) fn settle_late_results(&self, was_killed: impl Fn(usize) -> bool) {
+        for (proxy, route) in self.routes.iter().enumerate() {
+            for key in std::mem::take(&mut *route.late.lock()) {
+                self.histories.lock()[key].died_unstored |= was_killed(proxy);
+            }
+        }
     }
 
     async fn send_new(self: Arc<Self>, key: usize) {
@@ -168,6 +185,9 @@ impl Clients {
         if let Answer::Fresh(_) = answer {
             let mut newest = route.newest_served.lock();
             *newest = Some(sent).max(*newest);
+            if sent.elapsed() >= STORE_PATIENCE {
+                route.late.lock().push(key);
+            }
         }
         let history = &mut self.histories.lock()[key];
         match &answer {

@@ -1,147 +1,157 @@
-//! The faults, one after the other. Each strikes while a request is between its effect and its record.
+//! What can be broken, and how it is mended.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::ensure;
-use onceward_servers::Signal;
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
+use onceward_servers::{Relay, Signal};
 
+use crate::PROXIES;
 use crate::campaign::PATIENCE;
-use crate::clients::Clients;
 use crate::proxies::Proxy;
-use crate::store::Store;
-use crate::upstream::{Caught, Upstream};
-use crate::{PROXIES, Plan};
-
-/// Longer than a proxy lets a client wait for its store, so results are acknowledged before they are stored.
-const LONG_OUTAGE: Duration = Duration::from_secs(6);
-/// A write that failed is retried at most this much later.
-const RETRY_PAUSE: Duration = Duration::from_secs(2);
+use crate::store::{Servers, Store};
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fault {
+pub(crate) enum Fault {
     Kill,
     Freeze,
     Cut,
     Stall,
+    /// Of the primary. A replica takes over where there is one.
     Crash,
+    ReplicaCrash,
+    PoolerCrash,
+    Switchover,
 }
 
-const TURNS: [Fault; 5] = [Fault::Kill, Fault::Freeze, Fault::Cut, Fault::Stall, Fault::Crash];
-
-pub(crate) struct Targets<'a> {
-    pub(crate) proxies: &'a mut [Proxy; PROXIES],
-    pub(crate) store: &'a Store,
-    pub(crate) upstream: &'a Upstream,
-    pub(crate) clients: &'a Clients,
+/// What a fault strikes. Faults that overlap strike different parts, and are mended in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Part {
+    Server,
+    Link,
+    Proxy,
 }
 
-impl Targets<'_> {
-    /// Spreads the plan's faults over its keys, and counts them by name.
-    pub(crate) fn suffer(&mut self, plan: &Plan) -> anyhow::Result<BTreeMap<&'static str, u64>> {
-        let (mut random, mut tally) = (SmallRng::seed_from_u64(plan.seed), BTreeMap::new());
-        for (number, fault) in (0..plan.faults as usize).zip(TURNS.into_iter().cycle()) {
-            let due = plan.keys as usize * (number + 1) / (plan.faults as usize + 1);
-            // The clients bound this wait: they start a new key or give up.
-            while self.clients.keys() < due && !self.clients.has_given_up() {
-                sleep(Duration::from_millis(10));
-            }
-            if self.clients.has_given_up() {
-                break;
-            }
-            let is_long = matches!(fault, Fault::Cut | Fault::Stall) && number / TURNS.len() % 5 == 4;
-            let length = Duration::from_millis(plan.lease_ms).mul_f64(random.random_range(1.2..2.0));
-            let length = if is_long { length.max(LONG_OUTAGE) } else { length };
-            let victim = random.random_range(0..PROXIES);
+/// Undoes a fault.
+pub(crate) type Mend<'a> = Box<dyn FnOnce(&mut [Proxy; PROXIES]) + 'a>;
 
-            let caught = self.upstream.catch(victim)?;
-            // The other requests would otherwise always be caught just after a batch of claims.
-            sleep(Duration::from_millis(random.random_range(0..20)));
-            let struck = Instant::now();
-            *tally.entry(self.strike(fault, victim, length, caught)?).or_default() += 1;
-            self.recover(struck)?;
-        }
-        Ok(tally)
+impl Fault {
+    /// The faults that this store can suffer, in their turns.
+    pub(crate) fn all_for(store: &Store) -> Vec<Self> {
+        let own: &[Self] = match store.servers {
+            Servers::PostgresPair(_) => &[Self::ReplicaCrash],
+            Servers::Pooled(..) => &[Self::PoolerCrash],
+            Servers::Sentinel(_) => &[Self::ReplicaCrash, Self::Switchover],
+            _ => &[],
+        };
+        [&[Self::Kill, Self::Freeze, Self::Cut, Self::Stall, Self::Crash], own].concat()
     }
 
-    /// Breaks something, lets the caught answer go, and mends it after `length`.
-    fn strike(
-        &mut self,
-        fault: Fault,
+    pub(crate) fn part(self, store: &Store) -> Part {
+        match (self, &store.servers) {
+            (Self::Kill | Self::Freeze, _) | (Self::Crash, Servers::File(_)) => Part::Proxy,
+            (Self::Cut | Self::Stall, _) => Part::Link,
+            _ => Part::Server,
+        }
+    }
+
+    /// The proxies that it kills.
+    pub(crate) fn dead(self, store: &Store, victim: usize) -> Vec<usize> {
+        match (self, &store.servers) {
+            (Self::Kill, _) => vec![victim],
+            (Self::Crash, Servers::File(_)) => (0..PROXIES).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Breaks something, and gives the name of what it did.
+    pub(crate) fn strike<'a>(
+        self,
+        store: &'a Store,
+        proxies: &[Proxy; PROXIES],
         victim: usize,
-        length: Duration,
-        caught: Caught,
-    ) -> anyhow::Result<&'static str> {
-        let endure = || {
-            drop(caught);
-            sleep(length);
-        };
-        Ok(match (fault, self.store) {
-            (Fault::Kill, _) => {
-                self.proxies[victim].process.kill();
-                endure();
-                self.proxies[victim].restart();
-                "proxy killed"
-            }
-            (Fault::Freeze, _) => {
-                self.proxies[victim].process.signal(Signal::Stop);
-                endure();
-                self.proxies[victim].process.signal(Signal::Cont);
-                "proxy frozen"
-            }
-            (Fault::Cut, Store::Remote { links, .. }) => {
-                links[victim].cut();
-                endure();
-                links[victim].mend();
-                "link cut"
-            }
-            (Fault::Stall, Store::Remote { links, .. }) => {
-                links[victim].stall();
-                endure();
-                links[victim].mend();
-                "link stalled"
-            }
-            (Fault::Crash, Store::Remote { server, .. }) => {
+    ) -> anyhow::Result<(&'static str, Mend<'a>)> {
+        let links = &store.links[victim];
+        let mend_links = move || links.iter().for_each(Relay::mend);
+        macro_rules! crash {
+            ($name:literal, $server:expr) => {{
+                let server = $server;
                 server.kill();
-                endure();
-                server.restart();
-                "store killed"
+                ($name, by(move || server.restart()))
+            }};
+        }
+        Ok(match (self, &store.servers) {
+            (Self::Kill, _) => {
+                proxies[victim].process.kill();
+                ("proxy killed", Box::new(move |proxies| proxies[victim].restart()))
+            }
+            (Self::Freeze, _) => {
+                proxies[victim].process.signal(Signal::Stop);
+                ("proxy frozen", Box::new(move |proxies| proxies[victim].process.signal(Signal::Cont)))
             }
             // A file has no link to break, but a stranger can keep the proxies from writing to it.
-            (Fault::Cut | Fault::Stall, Store::File(path)) => {
-                let _lock = write_lock(path)?;
-                endure();
-                "write lock held"
+            (Self::Cut | Self::Stall, Servers::File(path)) => {
+                let lock = write_lock(path)?;
+                ("write lock held", by(move || drop(lock)))
+            }
+            (Self::Cut, _) => {
+                links.iter().for_each(Relay::cut);
+                ("link cut", by(mend_links))
+            }
+            (Self::Stall, _) => {
+                links.iter().for_each(Relay::stall);
+                ("link stalled", by(mend_links))
             }
             // The proxies are SQLite's server: when all die, the next one has to recover the log.
-            (Fault::Crash, Store::File(_)) => {
-                self.proxies.iter().for_each(|proxy| proxy.process.signal(Signal::Kill));
-                self.proxies.iter().for_each(|proxy| _ = proxy.process.wait());
-                endure();
-                self.proxies.iter_mut().for_each(Proxy::restart);
-                "all proxies killed"
+            (_, Servers::File(_)) => {
+                proxies.iter().for_each(|proxy| proxy.process.signal(Signal::Kill));
+                proxies.iter().for_each(|proxy| _ = proxy.process.wait());
+                ("all proxies killed", Box::new(|proxies| proxies.iter_mut().for_each(Proxy::restart)))
+            }
+            (_, Servers::Postgres(server)) => crash!("store killed", server),
+            (_, Servers::Mysql(server)) => crash!("store killed", server),
+            (_, Servers::Redis(server)) => crash!("store killed", server),
+            (Self::PoolerCrash, Servers::Pooled(pooler, _)) => crash!("pooler killed", pooler),
+            (_, Servers::Pooled(_, server)) => crash!("store killed", server),
+            (Self::ReplicaCrash, Servers::PostgresPair(pair)) => crash!("standby killed", pair.standby()),
+            (_, Servers::PostgresPair(pair)) => {
+                pair.primary().kill();
+                let promote = move || {
+                    pair.promote();
+                    pair.rejoin();
+                };
+                ("primary killed and standby promoted", by(promote))
+            }
+            (Self::ReplicaCrash, Servers::Sentinel(group)) => {
+                let replica = group.replica();
+                replica.kill();
+                let restart = move || {
+                    replica.restart();
+                    group.wait_for_rejoin(replica);
+                };
+                ("replica killed", by(restart))
+            }
+            (Self::Switchover, Servers::Sentinel(group)) => {
+                let old = group.begin_switchover();
+                ("planned failover", by(move || group.wait_for_rejoin(old)))
+            }
+            (_, Servers::Sentinel(group)) => {
+                let old = group.primary();
+                old.kill();
+                let restart = move || {
+                    group.wait_for_successor(old);
+                    old.restart();
+                    group.wait_for_rejoin(old);
+                };
+                ("primary killed and replica promoted", by(restart))
             }
         })
     }
+}
 
-    /// Waits until every proxy works again, so that faults do not overlap.
-    fn recover(&self, struck: Instant) -> anyhow::Result<()> {
-        let mended = Instant::now();
-        while !self.clients.all_served_since(mended) && !self.clients.has_given_up() {
-            self.proxies.iter().try_for_each(Proxy::ensure_alive)?;
-            ensure!(mended.elapsed() < PATIENCE, "a proxy has not recovered {PATIENCE:?} after a fault");
-            sleep(Duration::from_millis(10));
-        }
-        // After a long outage a proxy holds results that only it knows, and they would die with it.
-        if struck.elapsed() > LONG_OUTAGE / 2 {
-            sleep(RETRY_PAUSE);
-        }
-        Ok(())
-    }
+/// A mend that leaves the proxies alone.
+fn by<'a>(mend: impl FnOnce() + 'a) -> Mend<'a> {
+    Box::new(|_| mend())
 }
 
 /// Holds the database's write lock until the connection is dropped.

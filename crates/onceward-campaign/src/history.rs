@@ -13,6 +13,8 @@ pub(crate) struct History {
     pub(crate) acknowledged: Vec<String>,
     /// An answer that no client should get.
     pub(crate) surprise: Option<String>,
+    /// Its proxy answered after waiting in vain for the store, and was killed before the store was back.
+    pub(crate) died_unstored: bool,
     pub(crate) end: End,
     pub(crate) is_listed_unknown: bool,
 }
@@ -45,6 +47,7 @@ impl Violation {
         };
         match self {
             Self::EffectTwice => history.effects.len() > 1,
+            Self::ResultLost if history.died_unstored && history.end == End::Unknown => false,
             Self::ResultLost => history.acknowledged.iter().any(|answer| Some(answer) != replay),
             Self::WrongAnswer => {
                 let mut answers = history.acknowledged.iter().chain(replay);
@@ -109,6 +112,13 @@ mod tests {
         assert_eq!(violations(History { acknowledged: vec!["a".into()], ..unknown() }), [ResultLost]);
         let changed = History { end: End::Replayed("b".into()), ..done() };
         assert_eq!(violations(changed), [ResultLost, WrongAnswer]);
+    }
+
+    #[test]
+    fn a_result_that_died_unstored_may_be_unknown_and_nothing_worse() {
+        let doomed = History { acknowledged: vec!["a".into()], died_unstored: true, ..unknown() };
+        assert_eq!(violations(doomed.clone()), []);
+        assert_eq!(violations(History { effects: vec!["a".into(), "b".into()], ..doomed }), [EffectTwice]);
     }
 
     #[test]

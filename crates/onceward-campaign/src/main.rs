@@ -5,6 +5,7 @@ mod clients;
 mod faults;
 mod history;
 mod proxies;
+mod schedule;
 mod store;
 mod upstream;
 
@@ -27,7 +28,11 @@ struct Cli {
     #[arg(long, env = "ONCEWARD_BIN", value_name = "FILE")]
     bin: Option<PathBuf>,
     /// The stores to run on, one after the other
-    #[arg(long, value_delimiter = ',', default_value = "sqlite,postgres,mysql,redis")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "sqlite,postgres,postgres-standby,pgbouncer,mysql,redis,redis-sentinel"
+    )]
     stores: Vec<Kind>,
     #[command(flatten)]
     plan: Plan,
@@ -41,6 +46,9 @@ struct Plan {
     /// The number of faults for each store
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(..=10_000))]
     faults: u32,
+    /// The percentage of faults during which a second one strikes
+    #[arg(long, default_value_t = 50, value_parser = value_parser!(u32).range(..=100))]
+    overlap: u32,
     /// New keys a second, at most
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=100_000))]
     rate: u32,

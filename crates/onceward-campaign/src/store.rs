@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use onceward_servers::{Mysql, Postgres, Redis, Relay};
+use onceward_servers::{Mysql, PgBouncer, Postgres, PostgresPair, Redis, RedisSentinel, Relay};
 
 use crate::PROXIES;
 
@@ -12,11 +12,17 @@ use crate::PROXIES;
 pub(crate) enum Kind {
     Sqlite,
     Postgres,
+    /// PostgreSQL with a synchronous standby
+    PostgresStandby,
+    /// PostgreSQL behind PgBouncer in transaction mode
+    Pgbouncer,
     /// MariaDB or MySQL, whichever is installed
     #[value(alias = "mariadb")]
     Mysql,
     /// With `appendfsync always`
     Redis,
+    /// A primary and a replica under three sentinels
+    RedisSentinel,
 }
 
 impl fmt::Display for Kind {
@@ -25,73 +31,68 @@ impl fmt::Display for Kind {
     }
 }
 
-pub(crate) enum Store {
-    File(PathBuf),
-    /// Each proxy reaches the server through a link of its own.
-    Remote {
-        server: Box<Server>,
-        url: String,
-        links: Box<[Relay; PROXIES]>,
-    },
+pub(crate) struct Store {
+    /// Each proxy reaches each host in the URL through a link of its own.
+    pub(crate) links: [Vec<Relay>; PROXIES],
+    pub(crate) servers: Servers,
+    /// The URL that passes through no link.
+    pub(crate) url: String,
+    /// The ports in it, in the order of the links.
+    ports: Vec<u16>,
 }
 
-pub(crate) enum Server {
+pub(crate) enum Servers {
+    File(PathBuf),
     Postgres(Postgres),
+    PostgresPair(Box<PostgresPair>),
+    Pooled(PgBouncer, Box<Postgres>),
     Mysql(Mysql),
     Redis(Redis),
+    Sentinel(Box<RedisSentinel>),
 }
 
 impl Store {
     /// `file` is where a SQLite store goes.
     pub(crate) fn start(kind: Kind, file: PathBuf) -> Self {
-        let server = match kind {
-            Kind::Sqlite => return Self::File(file),
-            Kind::Postgres => Server::Postgres(Postgres::start()),
-            Kind::Mysql => Server::Mysql(Mysql::start()),
-            Kind::Redis => Server::Redis(Redis::start()),
+        let servers = match kind {
+            Kind::Sqlite => Servers::File(file),
+            Kind::Postgres => Servers::Postgres(Postgres::start()),
+            Kind::PostgresStandby => Servers::PostgresPair(PostgresPair::start().into()),
+            Kind::Pgbouncer => {
+                let postgres = Postgres::start();
+                // By default it leaves a server that was down alone for 15 s.
+                Servers::Pooled(
+                    PgBouncer::start_with(&postgres, &["server_login_retry = 1"]),
+                    postgres.into(),
+                )
+            }
+            Kind::Mysql => Servers::Mysql(Mysql::start()),
+            Kind::Redis => Servers::Redis(Redis::start()),
+            Kind::RedisSentinel => {
+                let group = RedisSentinel::start();
+                group.hurry();
+                Servers::Sentinel(group.into())
+            }
         };
-        let url = match &server {
-            Server::Postgres(server) => server.new_database(),
-            Server::Mysql(server) => server.new_database(),
-            Server::Redis(server) => server.url(),
+        let (url, ports) = match &servers {
+            Servers::File(path) => (format!("sqlite://{}", path.display()), Vec::new()),
+            Servers::Postgres(server) => (server.new_database(), vec![server.port()]),
+            Servers::PostgresPair(pair) => (pair.url(), vec![pair.primary().port(), pair.standby().port()]),
+            Servers::Pooled(pooler, server) => (pooler.url(&server.new_database()), vec![pooler.port()]),
+            Servers::Mysql(server) => (server.new_database(), vec![server.port()]),
+            Servers::Redis(server) => (server.url(), vec![server.port()]),
+            Servers::Sentinel(group) => (group.url(), group.sentinels().iter().map(Redis::port).collect()),
         };
-        Self::Remote {
-            links: Box::new(std::array::from_fn(|_| Relay::to(&url))),
-            server: Box::new(server),
-            url,
-        }
-    }
-
-    /// The URL that no fault touches.
-    pub(crate) fn url(&self) -> String {
-        match self {
-            Self::File(path) => format!("sqlite://{}", path.display()),
-            Self::Remote { url, .. } => url.clone(),
-        }
+        let link = |port: &u16| Relay::to(&format!("tcp://{}", address(*port)));
+        Self { links: std::array::from_fn(|_| ports.iter().map(link).collect()), servers, url, ports }
     }
 
     pub(crate) fn url_for(&self, proxy: usize) -> String {
-        match self {
-            Self::File(_) => self.url(),
-            Self::Remote { links, .. } => links[proxy].url(),
-        }
+        let links = self.ports.iter().zip(&self.links[proxy]);
+        links.fold(self.url.clone(), |url, (port, link)| url.replace(&address(*port), &address(link.port())))
     }
 }
 
-impl Server {
-    pub(crate) fn kill(&self) {
-        match self {
-            Self::Postgres(server) => server.kill(),
-            Self::Mysql(server) => server.kill(),
-            Self::Redis(server) => server.kill(),
-        }
-    }
-
-    pub(crate) fn restart(&self) {
-        match self {
-            Self::Postgres(server) => server.restart(),
-            Self::Mysql(server) => server.restart(),
-            Self::Redis(server) => server.restart(),
-        }
-    }
+fn address(port: u16) -> String {
+    format!("127.0.0.1:{port}")
 }

@@ -1,4 +1,4 @@
-//! Short campaigns, with each kind of fault once.
+//! Short campaigns, with each kind of fault once, and a second fault during half of them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,41 +16,65 @@ fn campaign(arguments: &[&str]) -> (Option<i32>, String) {
     (output.status.code(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
 }
 
-fn keeps_the_promise(store: &str) {
-    let (code, report) = campaign(&["--stores", store, "--faults=5"]);
+/// `own` names the faults that this store has beyond the five of every store.
+fn keeps_the_promise(store: &str, own: &[&str]) -> String {
+    let faults = 5 + own.len();
+    let (code, report) = campaign(&["--stores", store, &format!("--faults={faults}")]);
     assert_eq!(code, Some(0), "{report}");
-    assert!(report.contains("faults: 5 ("), "{report}");
+    assert!(report.contains(&format!("  faults: {faults} (")), "{report}");
+    assert!(own.iter().all(|fault| report.contains(fault)), "{report}");
+    assert!(!report.contains("second faults during those: 0"), "{report}");
     assert!(!report.contains("of which 0 had their effect"), "no kill met a running request:\n{report}");
+    report
 }
 
 #[test]
 #[ignore = "needs the onceward binary"]
 fn the_promise_holds_on_sqlite() {
-    keeps_the_promise("sqlite");
+    keeps_the_promise("sqlite", &[]);
 }
 
 #[test]
 #[ignore = "needs the onceward binary and PostgreSQL"]
 fn the_promise_holds_on_postgres() {
-    keeps_the_promise("postgres");
+    keeps_the_promise("postgres", &[]);
 }
 
 #[test]
 #[ignore = "needs the onceward binary and MariaDB or MySQL"]
 fn the_promise_holds_on_mysql() {
-    keeps_the_promise("mysql");
+    keeps_the_promise("mysql", &[]);
 }
 
 #[test]
 #[ignore = "needs the onceward binary and Redis"]
 fn the_promise_holds_on_redis() {
-    keeps_the_promise("redis");
+    keeps_the_promise("redis", &[]);
+}
+
+#[test]
+#[ignore = "needs the onceward binary and PostgreSQL"]
+fn the_promise_holds_through_the_promotion_of_a_standby() {
+    assert!(keeps_the_promise("postgres-standby", &["standby killed"]).contains("standby promoted"));
+}
+
+#[test]
+#[ignore = "needs the onceward binary, PostgreSQL and PgBouncer"]
+fn the_promise_holds_behind_pgbouncer() {
+    keeps_the_promise("pgbouncer", &["pooler killed"]);
+}
+
+#[test]
+#[ignore = "needs the onceward binary and Redis"]
+fn the_promise_holds_through_sentinel_failovers() {
+    let report = keeps_the_promise("redis-sentinel", &["replica killed", "planned failover"]);
+    assert!(report.contains("replica promoted"), "{report}");
 }
 
 #[test]
 #[ignore = "needs the onceward binary"]
 fn proxies_that_rerun_after_a_kill_fail_the_campaign() {
-    let (code, report) = campaign(&["--stores=sqlite", "--faults=1", "--on-unknown=rerun"]);
+    let (code, report) = campaign(&["--stores=sqlite", "--faults=1", "--overlap=0", "--on-unknown=rerun"]);
     assert_eq!(code, Some(1), "{report}");
     assert!(report.contains("effect twice: ") && !report.contains("effect twice: 0"), "{report}");
 }
