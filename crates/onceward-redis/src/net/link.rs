@@ -11,6 +11,7 @@ use redis::{
     PushInfo, PushKind, RedisError, Value,
 };
 use rustls::crypto::{CryptoProvider, ring};
+use tokio::sync::RwLock;
 
 use super::renewable::{OnFailure, Renewable, Staleness};
 use super::{Purpose, unexpected, without_arguments};
@@ -38,11 +39,15 @@ impl Lane {
     }
 }
 
+/// Keeps other pipelines off a connection while one may block. Valkey 9.1 leaves commands that are queued behind a
+/// `WAIT` unread until more arrive.
+type Turns = Arc<RwLock<()>>;
+
 pub(crate) struct Link {
     info: ConnectionInfo,
     name: String,
     purpose: Purpose,
-    lanes: [Renewable<MultiplexedConnection>; 3],
+    lanes: [Renewable<(MultiplexedConnection, Turns)>; 3],
     hung_up: Arc<AtomicBool>,
     generation: Arc<AtomicU64>,
 }
@@ -81,11 +86,11 @@ impl Link {
             async move {
                 let driver = dialing.await?;
                 generation.fetch_add(purpose.is_some().into(), Ordering::SeqCst);
-                Ok(driver)
+                Ok((driver, Turns::default()))
             }
         };
-        let (driver, staleness) = self.lanes[lane as usize].get(dial).await?;
-        Ok(Connection { link: self, driver, staleness })
+        let ((driver, turns), staleness) = self.lanes[lane as usize].get(dial).await?;
+        Ok(Connection { link: self, driver, turns, staleness })
     }
 
     /// Sends commands that name no key, and gives a reply for each. A reply may be an error.
@@ -111,6 +116,7 @@ impl Link {
 pub(super) struct Connection<'a> {
     link: &'a Link,
     driver: MultiplexedConnection,
+    turns: Turns,
     staleness: Staleness,
 }
 
@@ -124,11 +130,19 @@ impl Connection<'_> {
         for command in commands {
             pipeline.add_command(command);
         }
-        self.send(&pipeline).await?.try_into().map_err(|_| unexpected(&Value::Nil))
+        self.send(&pipeline, false).await?.try_into().map_err(|_| unexpected(&Value::Nil))
     }
 
     /// Gives one reply for each command. If it fails or is dropped, the connection is not used again.
-    pub(super) async fn send(&mut self, pipeline: &Pipeline) -> Result<Vec<Value>, StoreError> {
+    pub(super) async fn send(
+        &mut self,
+        pipeline: &Pipeline,
+        may_block: bool,
+    ) -> Result<Vec<Value>, StoreError> {
+        let _turn = match may_block {
+            true => (Some(self.turns.write().await), None),
+            false => (None, Some(self.turns.read().await)),
+        };
         let guard = OnFailure::new(|| {
             // What silenced one connection has probably silenced the idle ones too.
             if self.staleness.mark() {

@@ -137,7 +137,7 @@ impl Primary {
         Ok(survey.needed.max(*self.needed.get_or_init(|| survey.needed)))
     }
 
-    /// The command that ends a batch. The server gives up before the engine does, so the connection stays usable.
+    /// The last command of a batch. The server gives up before the engine does, so the connection stays usable.
     pub(super) fn wait(needed: usize, lane: Lane) -> Cmd {
         let millis = if matches!(lane, Lane::Bulk) { 20_000 } else { 2000 };
         cmd("WAIT").arg(needed).arg(millis).take()

@@ -137,7 +137,10 @@ impl Servers {
                 .await
                 .map_err(Failure::Unsent)?;
         }
-        let sending = connections.iter_mut().zip(&parcels).map(|(to, parcel)| to.send(&parcel.pipeline));
+        let sending = connections
+            .iter_mut()
+            .zip(&parcels)
+            .map(|(to, parcel)| to.send(&parcel.pipeline, parcel.needed > 0));
         let replies = try_join_all(sending).await.map_err(Failure::Sent)?;
 
         let mut turned_away = Vec::new();
@@ -254,11 +257,11 @@ impl Parcel {
         lane: Lane,
     ) -> Result<(), StoreError> {
         self.needed = self.primary.prepare(to, servers.options()).await?;
-        if self.needed > 0 {
-            self.push(Entry::Wait, Primary::wait(self.needed, lane));
-        }
         if let Some(recount) = self.primary.recount() {
             self.push(Entry::Recount, recount);
+        }
+        if self.needed > 0 {
+            self.push(Entry::Wait, Primary::wait(self.needed, lane));
         }
         Ok(())
     }
