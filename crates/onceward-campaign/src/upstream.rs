@@ -19,8 +19,8 @@ use crate::campaign::{Histories, PATIENCE};
 
 /// The body with which the upstream reports failure.
 pub(crate) const FAILURE: &str = "the upstream failed, and did nothing";
-/// The header in which a client names the proxy that it chose.
-pub(crate) const THROUGH: &str = "x-through";
+/// The header in which a client names the proxy that it chose. It is one that may differ between retries.
+pub(crate) const THROUGH: &str = "user-agent";
 
 pub(crate) struct Upstream {
     histories: Histories,
