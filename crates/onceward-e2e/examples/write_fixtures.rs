@@ -14,7 +14,7 @@ use crate::shop::{ACME, ALICE, BankError, KEYRING, Shop};
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let version = env::args().nth(1).context("name the new version's folder, such as v2")?;
+    let version = env::args().nth(1).context("name the new version's folder, such as v3")?;
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(version);
     ensure!(!folder.exists(), "{} exists, and a version's fixtures never change", folder.display());
     let files = [
