@@ -5,7 +5,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-use crate::config::{Config, LogFormat, LogLevel};
+use onceward_proxy::config::{Config, LogFormat, LogLevel};
 
 pub(crate) fn start(config: &Config) {
     let level = match config.log_level.unwrap_or_default() {

@@ -1,10 +1,7 @@
 //! The `onceward` command.
 
 mod commands;
-mod config;
 mod logging;
-mod proxy;
-mod setup;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -13,7 +10,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::commands::{Common, Output, accept_loss, check, keys, migrate, sweep};
-use crate::config::ProxyFlags;
+use onceward_proxy::config::ProxyFlags;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -67,7 +64,11 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Proxy(flags) => proxy::run(flags.load()?).await,
+        Command::Proxy(flags) => {
+            let config = flags.load()?;
+            logging::start(&config);
+            onceward_proxy::run(config).await
+        }
         Command::Keys(keys) => keys.run().await,
         Command::Check(check) => check.run().await,
         Command::Migrate(migrate) => migrate.run().await,

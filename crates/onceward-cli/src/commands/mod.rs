@@ -14,7 +14,7 @@ use clap::Args;
 use onceward::admin::AdminError;
 
 pub(crate) use self::output::{Output, defused};
-use crate::config::{Config, StoreFlags};
+use onceward_proxy::config::{Config, StoreFlags};
 
 /// The flags of every command that works on the store.
 #[derive(Args)]

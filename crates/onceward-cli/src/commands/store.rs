@@ -9,8 +9,8 @@ use onceward_sql::sqlx::sqlite::SqliteConnectOptions;
 use onceward_sql::sqlx::{self, ConnectOptions, Connection};
 use onceward_stores::Kind;
 
-use crate::config::Config;
-use crate::setup;
+use onceward_proxy::config::Config;
+use onceward_proxy::setup;
 
 /// An engine on a store that exists, with no background sweeper.
 pub(super) async fn open_engine(config: &Config) -> anyhow::Result<Engine> {

@@ -33,7 +33,7 @@ fn leaving_a_scope_that_only_the_application_knows_needs_previous_scope() {
 #[test]
 fn a_store_in_format_1_gets_a_new_key_space_together_with_the_upgrade() {
     let world = World::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../onceward-e2e/fixtures/v1/records.sqlite");
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testing/e2e/fixtures/v1/records.sqlite");
     world.write("keys.db", std::fs::read(fixture).unwrap());
     let proxy = world.launch().flag("namespace", "shop").defaults("operation = 'orders'").start();
     let retry = proxy.post("bound").path("/orders?currency=EUR").header("authorization", "Bearer alice");

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A failed store call. Its text names the cause and never holds a password.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[derive(Clone, Debug)]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// What a failed call may have done.
@@ -24,10 +24,27 @@ pub enum StoreErrorKind {
     Setup,
 }
 
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.source.as_deref().map(|source| source as _)
+    }
+}
+
 impl StoreError {
     /// An error of this kind.
     pub fn new(kind: StoreErrorKind, cause: impl fmt::Display) -> Self {
-        Self { kind, message: cause.to_string().into() }
+        Self { kind, message: cause.to_string().into(), source: None }
+    }
+
+    /// Keeps the driver's own error as its [`source`](std::error::Error::source), for callers to inspect.
+    pub fn with_source(self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { source: Some(Arc::new(source)), ..self }
     }
 
     /// See [`StoreErrorKind::NotApplied`].

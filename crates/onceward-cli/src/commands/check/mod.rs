@@ -11,8 +11,8 @@ use serde_json::json;
 
 use super::Output;
 use super::output::Table;
-use crate::config::{Config, ProxyFlags};
-use crate::proxy::Plan;
+use onceward_proxy::Plan;
+use onceward_proxy::config::{Config, ProxyFlags};
 
 #[derive(Args)]
 pub(crate) struct Check {
@@ -97,7 +97,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
     }
     let summary = |plan: Plan| {
         let admin = plan.admin.map_or("off".into(), |address| address.to_string());
-        let encryption = if crate::setup::encrypts(config) { "on" } else { "off" };
+        let encryption = if onceward_proxy::setup::encrypts(config) { "on" } else { "off" };
         let (listen, namespace) = (plan.listen, config.namespace());
         (
             Status::Ok,
@@ -115,7 +115,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
 }
 
 async fn key_spaces(plan: &Plan, config: &Config) -> anyhow::Result<(Status, String)> {
-    let engine = crate::setup::open_engine(config).await?.sweeps(false).build()?;
+    let engine = onceward_proxy::setup::open_engine(config).await?.sweeps(false).build()?;
     Ok(match plan.layer(&engine, config)?.start(true).await?? {
         0 => (Status::Ok, "the store knows of no others".into()),
         _ => (Status::Ok, "keys that were made under other routes or scopes are still found".into()),

@@ -10,8 +10,8 @@ use onceward_sql::SqliteStore;
 
 use super::Status;
 use crate::commands::store::absent_sqlite_store;
-use crate::config::Config;
-use crate::proxy::Upstream;
+use onceward_proxy::Upstream;
+use onceward_proxy::config::Config;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MARK: Bytes = Bytes::from_static(b"onceward check");

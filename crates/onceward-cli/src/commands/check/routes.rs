@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::commands::output::{Table, shown};
-use crate::config::Config;
+use onceward_proxy::config::Config;
 
 #[derive(Serialize)]
 pub(super) struct Explained {

@@ -17,8 +17,8 @@ use super::target::Target;
 use super::{require_readable, view};
 use crate::commands::output::shown;
 use crate::commands::{Common, Exit, store, unchanged};
-use crate::config::Config;
-use crate::setup;
+use onceward_proxy::config::Config;
+use onceward_proxy::setup;
 
 #[derive(Args)]
 pub(crate) struct Resolve {

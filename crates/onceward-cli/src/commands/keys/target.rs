@@ -8,7 +8,7 @@ use onceward::store::RecordId;
 use super::view;
 use crate::commands::output::shown;
 use crate::commands::{Exit, store};
-use crate::config::Config;
+use onceward_proxy::config::Config;
 
 const MOST_RECORDS: usize = 1000;
 

@@ -3,6 +3,7 @@
 mod admin;
 mod auth;
 mod client_io;
+pub mod config;
 mod cors;
 mod forward;
 mod grpc;
@@ -13,6 +14,7 @@ mod plan;
 mod process;
 mod recover;
 mod server;
+pub mod setup;
 mod side_call;
 mod side_clients;
 mod upstream;
@@ -36,19 +38,17 @@ use tower::{Layer, Service};
 
 use self::admin::Admin;
 use self::forward::Forwarder;
-pub(crate) use self::plan::Plan;
+pub use self::plan::Plan;
 use self::server::Server;
-pub(crate) use self::upstream::Upstream;
+pub use self::upstream::Upstream;
 use crate::config::Config;
-use crate::{logging, setup};
 
 const DEFAULT_DRAIN: Duration = Duration::from_secs(25);
 const DURABILITY_TIMEOUT: Duration = Duration::from_secs(4);
 const ADMIN_CONNECTIONS: usize = 64;
 
 /// Serves until SIGTERM or SIGINT, and then drains.
-pub(crate) async fn run(config: Config) -> anyhow::Result<()> {
-    logging::start(&config);
+pub async fn run(config: Config) -> anyhow::Result<()> {
     process::adjust_limits()?;
     process::return_memory_promptly();
     let plan = Plan::check(&config).await?;

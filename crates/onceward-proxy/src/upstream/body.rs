@@ -20,13 +20,13 @@ use super::silence::Silence;
 
 type Next = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
-pub(in crate::proxy) struct Outgoing {
+pub(crate) struct Outgoing {
     body: Either<RequestBody<Incoming>, Full<Bytes>>,
     pub(super) moved: Option<Arc<AtomicBool>>,
 }
 
 impl Outgoing {
-    pub(in crate::proxy) fn client(body: RequestBody<Incoming>) -> Self {
+    pub(crate) fn client(body: RequestBody<Incoming>) -> Self {
         /// A body this small is no long upload.
         const SMALL: u64 = 64 << 10;
         let may_take_long =
@@ -34,7 +34,7 @@ impl Outgoing {
         Self { moved: may_take_long.then(Arc::default), body: Either::Left(body) }
     }
 
-    pub(in crate::proxy) fn own(body: Bytes) -> Self {
+    pub(crate) fn own(body: Bytes) -> Self {
         Self { body: Either::Right(Full::new(body)), moved: None }
     }
 }
@@ -58,7 +58,7 @@ impl Body for Outgoing {
     }
 }
 
-pub(in crate::proxy) struct UpstreamBody {
+pub(crate) struct UpstreamBody {
     incoming: Incoming,
     /// There until the body is dropped.
     source: Option<Source>,

@@ -15,10 +15,10 @@ use super::upstream::Upstream;
 use crate::config::Config;
 use crate::setup;
 
-pub(crate) struct Plan {
-    pub(crate) listen: SocketAddr,
-    pub(crate) admin: Option<SocketAddr>,
-    pub(crate) upstream: Arc<Upstream>,
+pub struct Plan {
+    pub listen: SocketAddr,
+    pub admin: Option<SocketAddr>,
+    pub upstream: Arc<Upstream>,
     pub(super) always_http2: bool,
     pub(super) max_connections: usize,
     pub(super) cors: Cors,
@@ -26,7 +26,7 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    pub(crate) async fn check(config: &Config) -> anyhow::Result<Self> {
+    pub async fn check(config: &Config) -> anyhow::Result<Self> {
         // A stand-in store, so that a mistake in the settings is reported before a file is made or a server asked.
         let stand_in = setup::engine_on(MemoryStore::new(), config).await?.sweeps(false).build()?;
         let Some(upstream) = &config.upstream else {
@@ -63,7 +63,7 @@ impl Plan {
         Ok(plan)
     }
 
-    pub(crate) fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
+    pub fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
         let (for_auth, for_recovery) = (self.side_clients.clone(), self.side_clients.clone());
         let mut layer = IdempotencyLayer::builder(engine)
             .keys_optional()
@@ -88,7 +88,7 @@ impl Plan {
     }
 
     /// How many keys each `jwks_url` gives now.
-    pub(crate) async fn probe_issuers(&self) -> anyhow::Result<Vec<usize>> {
+    pub async fn probe_issuers(&self) -> anyhow::Result<Vec<usize>> {
         self.side_clients.probe_issuers().await
     }
 }

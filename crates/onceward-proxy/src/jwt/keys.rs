@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use crate::proxy::side_call::call;
-use crate::proxy::upstream::Upstream;
+use crate::side_call::call;
+use crate::upstream::Upstream;
 
 /// A key that the issuer has withdrawn is trusted this much longer.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);

@@ -14,7 +14,7 @@ macro_rules! settings {
         $(
             $(#[$group_meta])*
             #[derive(Args)]
-            pub(crate) struct $group { $($(#[$meta])* $name: Option<$kind>,)* }
+            pub struct $group { $($(#[$meta])* $name: Option<$kind>,)* }
 
             impl $group {
                 fn override_in(self, config: &mut Config) {
@@ -26,11 +26,11 @@ macro_rules! settings {
         /// The config file, with flags and variables laid over it.
         #[derive(Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
-        pub(crate) struct Config {
-            $($(#[serde(deserialize_with = "filled")] pub(crate) $name: Option<$kind>,)*)*
+        pub struct Config {
+            $($(#[serde(deserialize_with = "filled")] pub $name: Option<$kind>,)*)*
             defaults: Policy,
             profiles: BTreeMap<String, Policy>,
-            pub(crate) routes: Vec<Route>,
+            pub routes: Vec<Route>,
         }
     };
 }
@@ -94,7 +94,7 @@ settings! {
 
 /// The flags of every command that opens the store.
 #[derive(Args)]
-pub(crate) struct StoreFlags {
+pub struct StoreFlags {
     /// A .toml or .yaml file of settings
     #[arg(long, short, env = unless_empty("ONCEWARD_CONFIG"), value_name = "FILE")]
     config: Option<PathBuf>,
@@ -103,7 +103,7 @@ pub(crate) struct StoreFlags {
 }
 
 impl StoreFlags {
-    pub(crate) fn load(self) -> anyhow::Result<Config> {
+    pub fn load(self) -> anyhow::Result<Config> {
         // An empty file is valid: launchers pass one, and give all settings as flags.
         let mut config = self.config.map(|path| read_file(&path)).transpose()?.unwrap_or_default();
         self.settings.override_in(&mut config);
@@ -112,7 +112,7 @@ impl StoreFlags {
 }
 
 #[derive(Args)]
-pub(crate) struct ProxyFlags {
+pub struct ProxyFlags {
     #[command(flatten)]
     settings: ProxySettings,
     #[command(flatten)]
@@ -120,7 +120,7 @@ pub(crate) struct ProxyFlags {
 }
 
 impl ProxyFlags {
-    pub(crate) fn load(self) -> anyhow::Result<Config> {
+    pub fn load(self) -> anyhow::Result<Config> {
         let mut config = self.store.load()?;
         self.settings.override_in(&mut config);
         Ok(config)
@@ -128,15 +128,15 @@ impl ProxyFlags {
 }
 
 impl Config {
-    pub(crate) fn store_url(&self) -> &str {
+    pub fn store_url(&self) -> &str {
         self.store.as_deref().unwrap_or("sqlite://onceward.db")
     }
 
-    pub(crate) fn namespace(&self) -> &str {
+    pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
 
-    pub(crate) fn policies(&self) -> Policies {
+    pub fn policies(&self) -> Policies {
         let policies = Policies::new().defaults(self.defaults.clone());
         self.profiles.iter().fold(policies, |policies, (name, policy)| policies.profile(name, policy.clone()))
     }
@@ -144,7 +144,7 @@ impl Config {
 
 /// A list in the file, and text parted by commas in a flag or variable.
 #[derive(Clone, Deserialize)]
-pub(crate) struct Origins(pub(crate) Vec<String>);
+pub struct Origins(pub Vec<String>);
 
 impl From<String> for Origins {
     fn from(text: String) -> Self {
@@ -154,7 +154,7 @@ impl From<String> for Origins {
 
 #[derive(Clone, Copy, Default, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum LogFormat {
+pub enum LogFormat {
     #[default]
     Text,
     Json,
@@ -162,7 +162,7 @@ pub(crate) enum LogFormat {
 
 #[derive(Clone, Copy, Default, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum LogLevel {
+pub enum LogLevel {
     Error,
     Warn,
     #[default]

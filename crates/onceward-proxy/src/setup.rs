@@ -10,15 +10,15 @@ use crate::config::Config;
 const KEYS_VARIABLE: &str = "ONCEWARD_ENCRYPTION_KEYS";
 
 /// Opens the configured store, and sets an engine up on it.
-pub(crate) async fn open_engine(config: &Config) -> anyhow::Result<EngineBuilder> {
+pub async fn open_engine(config: &Config) -> anyhow::Result<EngineBuilder> {
     engine_on(onceward_stores::open(config.store_url()).await.context("store")?, config).await
 }
 
-pub(crate) fn encrypts(config: &Config) -> bool {
+pub fn encrypts(config: &Config) -> bool {
     std::env::var_os(KEYS_VARIABLE).is_some() || config.encryption_key_file.is_some()
 }
 
-pub(crate) async fn engine_on(store: impl Store, config: &Config) -> anyhow::Result<EngineBuilder> {
+pub async fn engine_on(store: impl Store, config: &Config) -> anyhow::Result<EngineBuilder> {
     let mut engine = Engine::builder(store).namespace(config.namespace()).policies(config.policies());
     if let Some(url) = &config.cache {
         engine = engine.cache(onceward_stores::open_cache(url).await.context("cache")?);

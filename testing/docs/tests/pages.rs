@@ -49,7 +49,7 @@ fn resolves(page: &str, link: &str) -> bool {
 fn every_page_is_a_doctest() {
     let included = include_str!("../src/lib.rs");
     let missing = Vec::from_iter(pages().filter(|page| !included.contains(&format!("\"{page}\""))));
-    assert!(missing.is_empty(), "add these to crates/onceward-docs/src/lib.rs: {missing:?}");
+    assert!(missing.is_empty(), "add these to testing/docs/src/lib.rs: {missing:?}");
 }
 
 #[test]
