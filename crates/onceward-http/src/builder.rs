@@ -215,8 +215,7 @@ impl LayerBuilder {
         }
         let table =
             Table::new(&routes[0], self.routes.iter().map(|(pattern, _)| &**pattern).zip(&routes[1..]));
-        let retention =
-            routes.iter().map(|route| route.operation.longest_retention()).max().unwrap_or_default();
+        let retention = routes.iter().map(|route| route.operation.max_retention()).max().unwrap_or_default();
         let key_spaces = KeySpaces::new(&self.engine, table, retention, self.options.is_only_layer);
         let limits =
             routes.iter().map(|route| route.settings().request_limit.max(route.settings().response_limit));

@@ -19,51 +19,37 @@
 //! An [`Engine`] holds the store and the [`policy`]. An [`Operation`] is a name and its settings, and a [`Call`] is
 //! one use of it under a key. The [`Inbox`] does the same for events, and [`admin`] is for operators.
 
-#[doc(hidden)]
-#[path = "site.rs"]
-pub mod __macro;
-pub mod admin;
-mod attempt;
-mod call;
-mod clock;
-mod codec;
-mod decision;
-mod engine;
-mod error;
-mod failure;
-pub mod fingerprint;
-mod inbox;
-mod listener;
-#[cfg(feature = "metrics")]
-pub mod metrics;
-mod nesting;
-mod operation;
-pub mod policy;
-pub mod raw;
-mod record;
-mod step;
-pub mod store;
-mod verdict;
+// The layers, lowest first. Each imports only from those before it.
+mod base;
 
-pub use attempt::Attempt;
-pub use call::Call;
-pub use clock::{Clock, SystemClock, Timestamp};
-pub use codec::{Codec, Json};
-pub use engine::{Engine, EngineBuilder};
-pub use error::{Doubt, Error, Refusal};
-pub use failure::{Failure, Released, SerdeFailure};
-pub use fingerprint::Fingerprint;
-pub use inbox::{Handled, Inbox};
-pub use listener::{Event, Listener, Outcome, Signal};
+mod format;
+
+pub mod policy;
+
+pub mod store;
+
+mod runtime;
+
+mod run;
+
+mod api;
+
+#[doc(hidden)]
+pub use api::macro_support as __macro;
+#[cfg(feature = "metrics")]
+pub use api::metrics;
+pub use api::{
+    Call, Codec, Failure, Handled, Inbox, Json, Released, SerdeFailure, Step, StepCall, admin, raw,
+};
+pub use base::{
+    BoxError, Clock, Doubt, Error, Event, Harmless, Listener, Outcome, Refusal, ResultExt, Signal,
+    SystemClock, Timestamp, Verdict,
+};
+pub use format::fingerprint::{self, Fingerprint};
+#[cfg(feature = "encryption")]
+pub use format::{Keyring, KeyringError};
 #[cfg(feature = "macros")]
 pub use onceward_macros::idempotent;
-pub use operation::{Conflict, ConflictAction, Operation};
 pub use policy::{Policies, Policy};
-pub use raw::{Recovery, Unsettled};
-#[cfg(feature = "encryption")]
-pub use record::{Keyring, KeyringError};
-pub use step::{Step, StepCall};
-pub use verdict::{Harmless, ResultExt, Verdict};
-
-/// Any error, boxed.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub use run::{Attempt, Recovery, Unsettled};
+pub use runtime::{Conflict, ConflictAction, Engine, EngineBuilder, Operation};

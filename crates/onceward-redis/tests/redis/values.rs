@@ -141,7 +141,7 @@ async fn a_batch_may_be_larger_than_one_script_call() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_takeover_compares_the_lease_to_the_millisecond_also_for_the_longest_retention() {
+async fn a_takeover_compares_the_lease_to_the_millisecond_also_for_the_max_retention() {
     let (store, id) = (open(&Redis::shared().url()).await, new_id());
     one(&store, id, Action::Claim(Write { lease: Duration::ZERO, keep: Duration::MAX, ..running() })).await;
     let record = found(one(&store, id, Action::Read).await);

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
-use super::layer::{Key, Scope};
-use super::values::OneOrMany;
-use super::{BodyStrategy, KeyFormat, Policy, Size, statuses};
+use super::layer::{Key, Policy, Scope};
+use super::reserved::{HTTP_OPERATION, check_unreserved};
+use super::statuses;
+use super::values::{BodyStrategy, KeyFormat, OneOrMany, Size};
 
 /// Below this a lease would lapse before its first renewal could land.
-const SHORTEST_LEASE: Duration = Duration::from_millis(50);
+const MIN_LEASE: Duration = Duration::from_millis(50);
 /// Stores count a result's length in 32 bits, and some take half of that.
-const LARGEST_LIMIT: usize = 1 << 30;
+const MAX_LIMIT: usize = 1 << 30;
 
-const LONGEST_OPERATION: usize = 100;
+const MAX_OPERATION_LENGTH: usize = 100;
 
 pub(super) fn layer(policy: &Policy) -> Result<(), String> {
     let Policy { key, wait, fingerprint, limits, scope, .. } = policy;
@@ -23,18 +24,18 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
         [("include", fingerprint.include.is_some()), ("exclude", fingerprint.exclude.is_some())],
     )?;
     if let Some(name) = &policy.operation {
-        require((1..=LONGEST_OPERATION).contains(&name.len()) && name.trim() == name, || {
-            format!("operation must be a name of 1 to {LONGEST_OPERATION} bytes, such as \"billing\"")
+        require((1..=MAX_OPERATION_LENGTH).contains(&name.len()) && name.trim() == name, || {
+            format!("operation must be a name of 1 to {MAX_OPERATION_LENGTH} bytes, such as \"billing\"")
         })?;
-        require(!matches!(&**name, "inbox" | "step"), || {
-            format!("operation {name:?} is reserved; choose another name")
-        })?;
+        if name != HTTP_OPERATION {
+            check_unreserved(name)?;
+        }
     }
 
     let millisecond = Duration::from_millis(1);
     for (name, span, least) in [
         ("ttl", policy.ttl, millisecond),
-        ("lease", policy.lease, SHORTEST_LEASE),
+        ("lease", policy.lease, MIN_LEASE),
         ("timeout", policy.timeout, millisecond),
         ("recover_timeout", policy.recover_timeout, millisecond),
         ("wait.delay", wait.delay, millisecond),
@@ -42,8 +43,8 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
         require(span.is_none_or(|span| span.0 >= least), || format!("{name} must be at least {least:?}"))?;
     }
     for (name, size) in [("limits.request", limits.request), ("limits.response", limits.response)] {
-        require(size.is_none_or(|size| size.0 <= LARGEST_LIMIT), || {
-            format!("{name} must be at most {}", Size(LARGEST_LIMIT))
+        require(size.is_none_or(|size| size.0 <= MAX_LIMIT), || {
+            format!("{name} must be at most {}", Size(MAX_LIMIT))
         })?;
     }
     require(wait.multiplier.is_none_or(|factor| factor.is_finite() && factor >= 1.0), || {
@@ -85,6 +86,37 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
         })?;
     }
     statuses::check(policy.keep.as_deref().unwrap_or_default(), policy.unknown.as_deref().unwrap_or_default())
+}
+
+/// A profile or the defaults may serve routes too, so only a call site's own layer is checked.
+pub(super) fn no_http_settings(policy: &Policy) -> Result<(), String> {
+    let Policy { key, fingerprint, .. } = policy;
+    let settings = [
+        ("key.header", key.header.is_some()),
+        ("key.query", key.query.is_some()),
+        ("key.field", key.field.is_some()),
+        ("key.required", key.required.is_some()),
+        ("keep", policy.keep.is_some()),
+        ("unknown", policy.unknown.is_some()),
+        ("fingerprint.body", fingerprint.body.is_some()),
+        ("fingerprint.empty_body", fingerprint.empty_body.is_some()),
+        ("fingerprint.headers", fingerprint.headers.is_some()),
+        ("limits.request", policy.limits.request.is_some()),
+        ("operation", policy.operation.is_some()),
+        ("scope", policy.scope != Scope::default()),
+        ("previous_scope", policy.previous_scope != Scope::default()),
+        ("credentials", policy.credentials.is_some()),
+        ("ignore_headers", policy.ignore_headers.is_some()),
+        ("ignore_cookies", policy.ignore_cookies.is_some()),
+        ("recover_url", policy.recover_url.is_some()),
+        ("timeout", policy.timeout.is_some()),
+        ("dialect", policy.dialect.is_some()),
+        ("statuses", !policy.statuses.is_empty()),
+    ];
+    let first = settings.into_iter().find(|(_, is_set)| *is_set);
+    first.map_or(Ok(()), |(name, _)| {
+        Err(format!("{name} applies only to HTTP and gRPC routes; remove it here"))
+    })
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::PolicyError;
+use super::error::PolicyError;
 
 /// Reads a `.toml`, `.yaml` or `.yml` file into any type, such as an application's config that holds
 /// [`Policies`](super::Policies). An error names the file and the line.

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 
-use super::values::{OneOrMany, StatusPattern};
-use super::{
-    BodyStrategy, Code, Credentials, Dialect, EmptyBody, Jwt, KeyFormat, OnConflict, OnError, OnUnknown,
-    Size, Span,
+use super::settings::{Credentials, Jwt};
+use super::statuses::Code;
+use super::values::{
+    BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, OneOrMany, Size, Span,
+    StatusPattern,
 };
 
 /// In YAML, a section whose lines are all commented out is null.

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::layer::Scope;
-use super::values::{OneOrMany, StatusPattern};
-use super::{
-    BodyStrategy, Dialect, EmptyBody, FingerprintSettings, KeyFormat, KeySource, OnConflict, OnError,
-    OnUnknown, Policy, PolicyError, ScopeSource, Settings, Size, Span, StatusTable, WaitSettings,
+use super::error::PolicyError;
+use super::layer::{Policy, Scope};
+use super::settings::{FingerprintSettings, KeySource, ScopeSource, Settings, WaitSettings};
+use super::statuses::{Code, StatusTable};
+use super::values::{
+    BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, OneOrMany, Size, Span,
+    StatusPattern,
 };
-use crate::Verdict;
-use crate::fingerprint::Selection;
+use crate::base::Verdict;
+use crate::format::fingerprint::Selection;
 
 /// One effective setting and the layer that it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -124,10 +126,10 @@ impl<'a> Merge<'a> {
         StatusTable::new(lists)
     }
 
-    fn statuses(&mut self) -> BTreeMap<super::Code, u16> {
+    fn statuses(&mut self) -> BTreeMap<Code, u16> {
         let codes: BTreeSet<_> =
             self.layers.iter().flat_map(|(_, layer)| layer.statuses.keys()).copied().collect();
-        let status = |code: super::Code| {
+        let status = |code: Code| {
             let name = format!("statuses.{}", code.name());
             (code, self.pick(&name, |layer| layer.statuses.get(&code).copied(), code.default_status()))
         };

@@ -16,10 +16,12 @@
 //! ```
 
 mod check;
+mod error;
 #[cfg(feature = "files")]
 mod file;
 mod layer;
 mod merge;
+mod reserved;
 mod settings;
 mod statuses;
 mod values;
@@ -28,11 +30,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+pub use self::error::PolicyError;
 #[cfg(feature = "files")]
 pub use self::file::read_file;
 pub use self::layer::{Policy, Route, filled};
 use self::merge::Merge;
 pub use self::merge::Origin;
+pub use self::reserved::HTTP_OPERATION;
+pub(crate) use self::reserved::{INBOX_OPERATION, STEP_OPERATION, check_unreserved};
 pub use self::settings::{
     Credentials, FingerprintSettings, Jwt, KeySource, ScopeSource, Settings, WaitSettings,
 };
@@ -40,21 +45,6 @@ pub use self::statuses::{Code, StatusTable};
 pub use self::values::{
     BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, Size, Span,
 };
-
-/// A setting that can't be used. It names the place and the remedy.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{place}: {problem}")]
-pub struct PolicyError {
-    place: String,
-    problem: String,
-}
-
-impl PolicyError {
-    /// An error at `place`, such as a route or a file.
-    pub fn new(place: impl Into<String>, problem: impl ToString) -> Self {
-        Self { place: place.into(), problem: problem.to_string() }
-    }
-}
 
 /// An application's defaults and named profiles. In a file they are `[defaults]` and `[profiles.NAME]`.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -98,14 +88,15 @@ impl Policies {
         self.merge(place, site, None)?.origins()
     }
 
-    /// `preset` holds an entry point's own defaults. They beat the application's, which were written with other
-    /// entry points in mind, and yield to a profile or call site.
-    pub(crate) fn resolve_over(
+    /// Resolves the policy of a function or an inbox. `preset` holds that entry point's own defaults. They beat the
+    /// application's, which were written with other entry points in mind, and yield to a profile or call site.
+    pub(crate) fn resolve_without_http(
         &self,
         place: &str,
         site: &Policy,
         preset: &Policy,
     ) -> Result<Settings, PolicyError> {
+        check::no_http_settings(site).map_err(|problem| PolicyError::new(place, problem))?;
         self.merge(place, site, Some(preset))?.settings()
     }
 

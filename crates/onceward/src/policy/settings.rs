@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::values::OneOrMany;
-use super::{BodyStrategy, Code, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, StatusTable};
-use crate::fingerprint::Selection;
+use super::statuses::{Code, StatusTable};
+use super::values::{BodyStrategy, Dialect, EmptyBody, KeyFormat, OnConflict, OnError, OnUnknown, OneOrMany};
+use crate::format::fingerprint::Selection;
 
 /// The settings of one operation or route. [`Policy`](super::Policy) describes each.
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::values::StatusPattern;
-use crate::Verdict;
+use crate::base::Verdict;
 
 /// A class in `keep` leaves these out, because each invites the same request again.
 const INVITE_A_RETRY: [u16; 9] = [307, 308, 401, 403, 408, 425, 429, 502, 504];

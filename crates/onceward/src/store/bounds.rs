@@ -1,6 +1,6 @@
 //! The bounds in a `memory://` URL.
 
-use super::StoreError;
+use crate::base::StoreError;
 
 /// How much an in-process store or cache holds.
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{BoxFuture, Bytes, RecordId, StoreError};
+use crate::base::{BoxFuture, Bytes, StoreError};
+use crate::format::RecordId;
 
 /// Holds copies of done records in front of a store. It may forget anything at any time.
 ///

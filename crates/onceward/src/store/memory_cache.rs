@@ -7,10 +7,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::bounds::Bounds;
-use super::{BoxFuture, Bytes, Cache, RecordId, StoreError};
+use super::cache::Cache;
+use crate::base::{BoxFuture, Bytes, StoreError};
+use crate::format::RecordId;
 
 /// An operator who forgets a key can't reach other processes' copies, so they are short-lived.
-const LONGEST_LIFE: Duration = Duration::from_secs(60);
+const MAX_AGE: Duration = Duration::from_secs(60);
 const DEFAULT_BOUNDS: Bounds = Bounds { entries: 100_000, bytes: 64 << 20 };
 
 /// Copies of done records in this process, each for a minute at most. When it is full the oldest copies go.
@@ -71,7 +73,7 @@ impl Cache for MemoryCache {
             let mut copies = self.copies.lock();
             copies.remove(&id);
             copies.bytes += copy.len();
-            copies.oldest_first.insert(id, (copy, now + ttl.min(LONGEST_LIFE)));
+            copies.oldest_first.insert(id, (copy, now + ttl.min(MAX_AGE)));
             while let Some((&oldest, &(_, until))) = copies.oldest_first.front() {
                 let fits =
                     copies.oldest_first.len() <= self.bounds.entries && copies.bytes <= self.bounds.bytes;

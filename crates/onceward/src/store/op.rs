@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Owner, Record, RecordId, Stamp, Version};
-use crate::Timestamp;
-
-/// "For ever": a thousand years. No lease or retention is longer, so a time in milliseconds fits a double.
-pub const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 60 * 60);
+use super::record::{Owner, Record, Stamp, Version};
+use crate::base::Timestamp;
+use crate::format::RecordId;
 
 /// One operation on one record.
 #[derive(Clone, Debug)]

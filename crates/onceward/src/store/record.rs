@@ -1,49 +1,8 @@
 //! A record as a store sees it.
 
-use std::fmt;
-
 use bytes::Bytes;
 
-use crate::Timestamp;
-
-/// A record's primary key: digests of its namespace, operation, scope and key. It is displayed in hex.
-///
-/// The first bytes are shared within a namespace; the last 16 are uniformly distributed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RecordId(pub [u8; 32]);
-
-impl RecordId {
-    /// It stands where a namespace's digest does, so no listing shows such a record.
-    pub(crate) const CANARY_PREFIX: &[u8; 6] = b"canary";
-
-    /// Whether it is a record that an engine keeps to watch the store, and not a key's.
-    pub fn is_canary(&self) -> bool {
-        self.0.starts_with(Self::CANARY_PREFIX)
-    }
-
-    /// 64 uniformly distributed bits of the id, to shard or lock by.
-    pub fn spread(&self) -> u64 {
-        self.0.last_chunk().map_or(0, |tail| u64::from_be_bytes(*tail))
-    }
-}
-
-impl std::hash::Hash for RecordId {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        state.write_u64(self.spread());
-    }
-}
-
-impl fmt::Display for RecordId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for RecordId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
+use crate::base::{FOREVER, Timestamp};
 
 /// The random token of one claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -82,7 +41,7 @@ impl Record {
             head: Bytes::new(),
             result: Some(Bytes::from_static(&[0])),
             lease_until: Timestamp(0),
-            expires_at: read_at + super::FOREVER,
+            expires_at: read_at + FOREVER,
             read_at,
         }
     }

@@ -1,6 +1,8 @@
 //! The contract of the transactional mode: records written inside the application's own transaction.
 
-use super::{Op, Reply, Store, StoreError};
+use super::contract::Store;
+use super::op::{Op, Reply};
+use crate::base::StoreError;
 
 /// A unit of work that records share with the application's writes: a transaction that the engine began, or a
 /// savepoint in one that the caller owns.

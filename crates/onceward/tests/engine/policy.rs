@@ -194,3 +194,39 @@ proptest! {
         prop_assert_eq!(&origin.layer, ["site", "profile \"p\"", "defaults", "built in"][rank]);
     }
 }
+
+#[test]
+fn a_function_or_an_inbox_refuses_a_setting_that_only_routes_have() {
+    let profile = Policies::new()
+        .defaults(Policy::new().key_required(true))
+        .profile("shared", Policy::new().keep([200]));
+    let engine =
+        onceward::Engine::builder(onceward::store::MemoryStore::new()).policies(profile).build().unwrap();
+    for (name, policy) in [
+        ("scope", Policy::new().scope_header("X-User")),
+        ("keep", Policy::new().keep([200])),
+        ("timeout", Policy::new().timeout(MS)),
+        ("key.field", Policy::new().key_field("id")),
+    ] {
+        let errors = [
+            engine.operation("pay", policy.clone()).unwrap_err(),
+            engine.inbox("billing", policy).unwrap_err(),
+        ];
+        assert!(
+            errors.iter().all(|error| error.to_string().contains(&format!("{name} applies only to HTTP")))
+        );
+    }
+    engine.operation("pay", Policy::new().profile("shared")).unwrap();
+}
+
+#[test]
+fn the_products_own_operation_names_are_reserved() {
+    let engine = onceward::Engine::new(onceward::store::MemoryStore::new());
+    for name in ["http", "inbox", "step"] {
+        assert!(engine.operation(name, Policy::new()).unwrap_err().to_string().contains("reserved"));
+        assert_eq!(
+            engine.policies().resolve("route", &Policy::new().operation(name)).is_ok(),
+            name == "http"
+        );
+    }
+}

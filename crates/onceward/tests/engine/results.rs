@@ -156,3 +156,27 @@ async fn an_unknown_nested_call_makes_its_caller_unknown() {
     assert_is!(result.map_err(Error::flatten), Err(Error::MayHaveRun(Doubt::Reported(Bank::TimedOut))));
     assert_eq!(rig.state("k").await, Some(KeyState::Unknown));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_store_with_a_small_capacity_keeps_the_results_and_steps_that_fit() {
+    let capacity = onceward::store::Capacity { result_bytes: 64 << 10, ..Default::default() };
+    let store =
+        onceward_testkit::FaultyStore::new(onceward::store::MemoryStore::new()).with_capacity(capacity);
+    let (faults, pay) =
+        (store.faults(), onceward::Engine::new(store).operation("pay", Policy::new()).unwrap());
+    let text = |length| async move { Ok::<_, Bank>("x".repeat(length)) };
+    for (key, length, is_stored) in [("fits", 50 << 10, true), ("too large", 63 << 10, false)] {
+        pay.call(key).run(|_| text(length)).await.unwrap();
+        assert_eq!(pay.call(key).run(|_| text(0)).await.is_ok_and(|text| text.len() == length), is_stored);
+    }
+    let steps = async |attempt: onceward::Attempt| {
+        for name in ["a", "b", "c"] {
+            attempt.step(name, |_| text(30 << 10)).await?;
+        }
+        Ok::<_, Error<Bank>>(())
+    };
+    pay.call("steps").run(steps).await.unwrap();
+    let writes =
+        faults.log().into_iter().flat_map(|batch| batch.ops).filter_map(|op| op.action.write().cloned());
+    assert!(writes.map(|write| write.size()).max().unwrap() <= capacity.result_bytes);
+}

@@ -111,7 +111,7 @@ fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Res
         config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
     let layer = layer.build()?;
     match Request::post(path).body(()) {
-        Ok(request) if info.route.len() < onceward::raw::Request::LONGEST_ROUTE => {
+        Ok(request) if info.route.len() < onceward::raw::Request::MAX_ROUTE_LENGTH => {
             settings = layer.settings(&request.into_parts().0).clone();
         }
         // A path that was cut short may be any route's, and only too short a ttl can lead to a second run.

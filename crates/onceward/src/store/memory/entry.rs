@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::Timestamp;
-use crate::store::{Bytes, Owner, Record, RecordId, Stamp, Version, Write};
+use crate::base::{Bytes, Timestamp};
+use crate::format::RecordId;
+use crate::store::op::Write;
+use crate::store::record::{Owner, Record, Stamp, Version};
 
 // The packed form: id, owner, end of the lease, length of the head, head, result.
 const OWNER: usize = 32;
