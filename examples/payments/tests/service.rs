@@ -187,6 +187,8 @@ async fn a_duplicate_in_flight_is_425_and_sigterm_lets_the_first_finish() {
     let mut by_default = Command::new(env!("CARGO_BIN_EXE_payments"));
     let service = Service::start_as(by_default.env_remove("PAYMENTS_STORE").current_dir(&folder));
     let pool = SqliteStore::open_path(folder.path().join("payments.db")).await.unwrap().pool();
+    // A route's first request writes its key space to the store.
+    assert_eq!(service.client.pay("first", PAYMENT).await.status, 201);
     let write_lock = pool.begin_with("BEGIN IMMEDIATE").await.unwrap();
 
     let twins = [service.client.clone(), service.client.clone()];
@@ -198,7 +200,7 @@ async fn a_duplicate_in_flight_is_425_and_sigterm_lets_the_first_finish() {
 
     assert_eq!(twins.join_next().await.unwrap().unwrap().status, 201);
     assert!(service.process.wait().success());
-    assert_eq!(sqlx::query(ROWS).fetch_all(&pool).await.unwrap().len(), 1);
+    assert_eq!(sqlx::query(ROWS).fetch_all(&pool).await.unwrap().len(), 2);
 }
 
 #[test]

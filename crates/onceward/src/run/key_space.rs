@@ -55,6 +55,7 @@ impl Operation {
         };
         let chosen = |place: usize| if place == own_place { own } else { ids[place].0 };
 
+        shared.monitor.require_healthy()?;
         let new_marker = || {
             marker(
                 request.key,
@@ -68,6 +69,9 @@ impl Operation {
         let look =
             |place| send(place, if place < own_place { Action::Claim(new_marker()) } else { Action::Read });
         let replies = try_join_all(Vec::from_iter((0..ids.len()).map(look))).await?;
+        if !shared.monitor.is_verified_for_claims() {
+            with_timeout(STORE_TIMEOUT, shared.monitor.rule_out_loss()).await?;
+        }
         let (mut free, mut renewals) = (None, Vec::new());
         for (place, reply) in replies.iter().enumerate() {
             match reply {

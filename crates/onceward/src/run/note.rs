@@ -25,6 +25,9 @@ impl Engine {
                 Reply::Absent => None,
                 _ => continue,
             };
+            if found.is_none() || !self.0.monitor.is_verified_for_claims() {
+                with_timeout(STORE_TIMEOUT, self.0.monitor.rule_out_loss()).await?;
+            }
             let stored = found.as_ref().and_then(|record| record.result.as_deref());
             let Some((value, keep)) = change(stored, self.0.clock.now()) else { return Ok(()) };
             let write = Write::done(Bytes::new(), value, keep.clamp(Duration::from_millis(1), FOREVER));

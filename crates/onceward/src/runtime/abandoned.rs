@@ -231,7 +231,9 @@ impl AbandonedClaims {
             return true;
         }
         // Whatever holds a claim's commit back would hold this write back too.
-        let works = self.monitor.try_write().await.is_ok() && self.send(&unanswered).await;
+        let works = self.monitor.try_write().await.is_ok()
+            && self.monitor.rule_out_loss().await.is_ok()
+            && self.send(&unanswered).await;
         if works {
             self.note_answered(&unanswered);
         }

@@ -65,18 +65,22 @@ impl Canaries {
     }
 
     /// Reads them all, and remembers those that are new to it or that an operator has written since.
-    pub(super) async fn status_check(&self, store: &dyn Store) -> Result<CanaryStatus, StoreError> {
-        let (records, mut status_check) = (read(store, &self.ids).await?, CanaryStatus::default());
+    pub(super) async fn status(&self, store: &dyn Store) -> Result<CanaryStatus, StoreError> {
+        let (records, mut status) = (read(store, &self.ids).await?, CanaryStatus::default());
         for ((id, known), record) in self.ids.iter().zip(self.known.lock().iter_mut()).zip(records) {
             match record {
                 Some(record) if known.is_none_or(|known| known.admits(&record)) => {
                     *known = Some(Known { owner: record.owner, written_at: record.lease_until });
                 }
-                _ if known.is_some() => status_check.lost += 1,
-                _ => status_check.unplanted.push(*id),
+                _ if known.is_some() => status.lost += 1,
+                _ => status.unplanted.push(*id),
             }
         }
-        Ok(status_check)
+        Ok(status)
+    }
+
+    pub(super) fn are_known(&self) -> bool {
+        self.known.lock().iter().any(Option::is_some)
     }
 
     pub(super) fn forget(&self) {

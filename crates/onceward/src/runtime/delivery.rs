@@ -129,6 +129,8 @@ impl Delivery {
     }
 
     async fn refusal(&self) -> Result<Reply, StoreError> {
+        // A server that has lost its records refuses every holder. The write waits for their return.
+        Box::pin(self.in_flight.engine().0.monitor.rule_out_loss()).await?;
         match self.op() {
             Op { id, action: Action::Update(Write { result: Some(_), .. }) } => {
                 self.in_flight.engine().0.batcher.send(&Op { id: *id, action: Action::Read }).await

@@ -74,7 +74,7 @@ pub(crate) struct Monitor {
     is_running: AtomicBool,
     was_used: AtomicBool,
     fitness_check: SingleFlight<Result<(), StoreError>>,
-    status_check: SingleFlight<Result<(), Unhealthy>>,
+    canary_check: SingleFlight<Result<(), Unhealthy>>,
     trial: SingleFlight<Result<(), StoreError>>,
 }
 
@@ -99,7 +99,7 @@ impl Monitor {
             is_running: AtomicBool::new(false),
             was_used: AtomicBool::new(false),
             fitness_check: SingleFlight::new(),
-            status_check: SingleFlight::new(),
+            canary_check: SingleFlight::new(),
             trial: SingleFlight::new(),
         })
     }
@@ -132,6 +132,18 @@ impl Monitor {
     /// Checks the canaries now.
     pub(crate) async fn verify(&self) -> Result<(), StoreError> {
         self.check_canaries().await.and_then(|()| self.verdict()).map_err(Unhealthy::into_cause)
+    }
+
+    /// Fails if a record may be missing only because the store has lost it. It writes nothing to a store that it has
+    /// not used yet, which can't be seen to have lost anything.
+    pub(crate) async fn rule_out_loss(&self) -> Result<(), StoreError> {
+        if self.is_volatile || !self.canaries.as_ref().is_some_and(Canaries::are_known) {
+            return Ok(());
+        }
+        match self.check_canaries().await {
+            Ok(()) | Err(Unhealthy::Unwritable(_)) => Ok(()),
+            Err(unhealthy) => Err(unhealthy.into_cause()),
+        }
     }
 
     /// Checks everything now, in as long as a caller would wait.
@@ -214,19 +226,19 @@ impl Monitor {
             self.verified.store(if outcome.is_ok() { generation } else { UNVERIFIED }, SeqCst);
             outcome
         };
-        self.status_check.run(check).await
+        self.canary_check.run(check).await
     }
 
     async fn count_and_plant(&self, canaries: &Canaries) -> Result<(), Unhealthy> {
         // Canaries are known only by reading them, since another engine may plant at the same time.
         for _ in 0..3 {
-            let status_check = canaries.status_check(&*self.store).await.map_err(Unhealthy::Unavailable)?;
-            if status_check.lost > 0 && self.is_volatile {
+            let status = canaries.status(&*self.store).await.map_err(Unhealthy::Unavailable)?;
+            if status.lost > 0 && self.is_volatile {
                 tracing::warn!("the volatile store has lost its records, so their retries run again");
                 canaries.forget();
-            } else if status_check.lost > 0 {
-                return Err(Unhealthy::RecordsLost(self.note_loss(status_check.lost)));
-            } else if status_check.unplanted.is_empty() {
+            } else if status.lost > 0 {
+                return Err(Unhealthy::RecordsLost(self.note_loss(status.lost)));
+            } else if status.unplanted.is_empty() {
                 if self.note(|findings| &mut findings.lost, None) {
                     tracing::info!(
                         "the store's records are back or their loss is accepted, so keyed calls resume"
@@ -234,9 +246,7 @@ impl Monitor {
                 }
                 return Ok(());
             } else {
-                canaries::plant(&*self.store, &status_check.unplanted)
-                    .await
-                    .map_err(Unhealthy::Unwritable)?;
+                canaries::plant(&*self.store, &status.unplanted).await.map_err(Unhealthy::Unwritable)?;
             }
         }
         Err(Unhealthy::Unwritable(StoreError::uncertain("it does not show the records that it has taken")))

@@ -310,3 +310,40 @@ async fn a_store_that_takes_no_new_key_is_unhealthy() {
     ends(&engine.operation("pay", Policy::new()).unwrap(), "k", Ok(1)).await.unwrap();
     assert_eq!(health(&engine).await, "store_unwritable");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_note_that_was_lost_is_not_taken_for_absent() {
+    for lose in [Server::flush, Server::restart_empty] {
+        let server = Server::new();
+        let (engine, _) = server.instance("k").await;
+        engine.update_note("n", |_, _| Some(("kept".into(), DAY))).await.unwrap();
+        let backup = lose(&server);
+        let error = engine.update_note("n", |note, _| panic!("it was shown {note:?}")).await.unwrap_err();
+        assert!(error.to_string().contains("has lost records"), "{error}");
+
+        server.restart_with(backup);
+        let mut seen = None;
+        let read = |note: Option<&[u8]>, _| {
+            seen = note.map(<[u8]>::to_vec);
+            None
+        };
+        engine.update_note("n", read).await.unwrap();
+        assert_eq!(seen.as_deref(), Some(&b"kept"[..]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_waits_for_the_return_of_lost_records() {
+    let server = Server::new();
+    let (_engine, pay) = server.instance("old").await;
+    let mut backup = None;
+    let charge = pay.call("k").run(|_| async {
+        backup = Some(server.restart_empty());
+        Ok::<u32, Bank>(7)
+    });
+    assert_eq!(charge.await.unwrap(), 7);
+    sleep(SOON * 20).await;
+    server.restart_with(backup.unwrap());
+    sleep(SOON).await;
+    assert_eq!(retry(&pay, "k").await.unwrap(), 7);
+}
