@@ -19,7 +19,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::client_io::ClientIo;
 use super::headers::{IDEMPOTENCY_ATTEMPT, add_forwarded, drop_hop_by_hop, peer_value, prepare};
-use super::upstream::{Failure, Outgoing, Protocol, Upstream, UpstreamBody};
+use super::upstream::{Failure, OutgoingBody, Protocol, Upstream, UpstreamBody};
 
 type Answer = Response<Either<UpstreamBody, Full<Bytes>>>;
 
@@ -85,7 +85,11 @@ impl Forwarder {
         };
         head.uri = uri;
 
-        match self.upstream.send(Request::from_parts(head, Outgoing::client(body)), protocol, timeout).await {
+        match self
+            .upstream
+            .send(Request::from_parts(head, OutgoingBody::from_client(body)), protocol, timeout)
+            .await
+        {
             Ok(response) => pass_back(response, upgrade.map(|(client, _)| client)),
             Err(failure) => {
                 tracing::warn!(path = ?asked.uri.path(), "the upstream failed: {failure}");
@@ -146,7 +150,7 @@ fn explain(failure: &Failure, is_guarded: bool) -> Problem {
             return Problem::new(Code::UpstreamUnreachable, detail);
         }
         Failure::Lost(_) => (StatusCode::BAD_GATEWAY, "the connection to the API broke"),
-        Failure::Silent(_) => (StatusCode::GATEWAY_TIMEOUT, "the API gave no answer in time"),
+        Failure::TimedOut(_) => (StatusCode::GATEWAY_TIMEOUT, "the API gave no answer in time"),
     };
     let remedy =
         if is_guarded { "do not repeat it under a new key" } else { "no key guards it against a second run" };

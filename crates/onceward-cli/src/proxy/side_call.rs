@@ -11,12 +11,12 @@ use http::{HeaderMap, HeaderName, Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 
 use super::headers::{add_forwarded, drop_hop_by_hop, peer_value, prepare};
-use super::upstream::{Outgoing, Protocol, Upstream};
+use super::upstream::{OutgoingBody, Protocol, Upstream};
 
 const ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
 const ORIGINAL_URI: HeaderName = HeaderName::from_static("x-original-uri");
 /// Each caller puts a shorter limit on the whole call.
-const SILENCE: Duration = Duration::from_secs(3600);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The client's address, among its request's extensions.
 #[derive(Clone)]
@@ -56,10 +56,10 @@ pub(super) async fn call(
     limit: usize,
 ) -> anyhow::Result<Response<Bytes>> {
     let client = client.context("its URL has no client")?;
-    let mut request = Request::new(Outgoing::own(body));
+    let mut request = Request::new(OutgoingBody::from_bytes(body));
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, client.own_uri(), headers);
     let response =
-        client.send(request, Protocol::Http1, SILENCE).await.map_err(|failure| anyhow!("{failure}"))?;
+        client.send(request, Protocol::Http1, IDLE_TIMEOUT).await.map_err(|failure| anyhow!("{failure}"))?;
     let (mut head, body) = response.into_parts();
     drop_hop_by_hop(&mut head.headers);
     head.version = http::Version::HTTP_11;

@@ -1,161 +1,81 @@
-//! Pooled HTTP/1.1 connections. Each is driven by the task that uses it, which saves two task switches a request.
+//! Sends HTTP/1.1 requests through hyper-util's pooled client.
+//!
+//! That client retries a request only if none of it was written. This module configures it, wraps its connections in
+//! [`DeferWriteError`], applies the idle timeout and classifies its errors.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use http::{Request, Response};
-use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
-use tokio::task::coop::unconstrained;
-use tokio::time::Instant;
+use http::{Request, Response, Uri};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::capture_connection;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tower::util::BoxCloneSyncService;
 
-use super::body::Source;
-use super::dial::Dialer;
-use super::last_words::LastWords;
-use super::silence::Silence;
-use super::{CONNECTION_BUFFER, Failure, Outgoing, Protocol, UpstreamBody};
+use super::connector::{Connector, Io, MAX_HEAD_SIZE, Protocol};
+use super::defer_write_error::DeferWriteError;
+use super::failure::Failure;
+use super::idle_timer::IdleTimer;
+use super::request_body::OutgoingBody;
 
-/// Common servers close an idle connection after 2 to 5 seconds, and one that closes just as it is reused can't be
-/// told from a lost response.
-const LONGEST_IDLE: Duration = Duration::from_secs(1);
-const MOST_IDLE: usize = 4096;
-/// A response with more is lost. Above hyper's 100 it costs two allocations, which are not zeroed.
-const MOST_HEADER_LINES: usize = 1024;
+/// Common servers close an idle connection after 2 to 5 seconds, and a close that races with reuse can't be told from a
+/// lost response.
+const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_IDLE_CONNECTIONS: usize = 4096;
+/// A response with more counts as lost. A limit above hyper's default of 100 costs two allocations per response.
+const MAX_HEADERS: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct Pool(Mutex<Idle>);
+type Connect = BoxCloneSyncService<Uri, TokioIo<DeferWriteError<TokioIo<Io>>>, anyhow::Error>;
 
-#[derive(Default)]
-struct Idle {
-    oldest_first: Vec<(Box<Connection>, Instant)>,
-    has_reaper: bool,
-}
-
-pub(super) struct Connection {
-    sender: SendRequest<Outgoing>,
-    /// Gone once the connection has closed.
-    driver: Option<BoxFuture<'static, hyper::Result<()>>>,
-    pub(super) silence: Silence,
-    /// Bytes have come, also those that hyper does not report: interim responses, or a part of a head.
-    heard: Arc<AtomicBool>,
-}
+pub(super) struct Pool(Client<Connect, OutgoingBody>);
 
 impl Pool {
-    pub(super) async fn send(
-        self: &Arc<Self>,
-        dialer: &Dialer,
-        mut request: Request<Outgoing>,
-        timeout: Duration,
-    ) -> Result<Response<UpstreamBody>, Failure> {
-        loop {
-            let (mut connection, is_reused) = match self.take() {
-                Some(connection) => (connection, true),
-                None => (Box::pin(Connection::open(dialer)).await.map_err(Failure::NotSent)?, false),
-            };
-            connection.silence.begin(timeout, request.body().moved.clone());
-            let mut answer = pin!(unconstrained(connection.sender.try_send_request(request)));
-            let answer = poll_fn(|context| {
-                connection.drive(context);
-                // Only the driver can answer, so there is nobody else to be woken by.
-                match answer.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                    Poll::Ready(answer) => Poll::Ready(Ok(answer)),
-                    Poll::Pending => connection.silence.poll(context).map(Err),
-                }
-            });
-            let mut error = match answer.await.map_err(Failure::Silent)? {
-                Ok(response) => {
-                    return Ok(
-                        response.map(|body| UpstreamBody::new(body, Source::Http1(connection, self.clone())))
-                    );
-                }
-                Err(error) => error,
-            };
-            // hyper gives a request back only if it wrote none of it.
-            request = match error.take_message() {
-                Some(request) if is_reused => request,
-                Some(_) => return Err(Failure::NotSent(error.into_error().into())),
-                None => return Err(Failure::Lost(error.into_error().into())),
-            };
-        }
-    }
-
-    fn take(&self) -> Option<Box<Connection>> {
-        loop {
-            let (mut connection, since) = self.0.lock().oldest_first.pop()?;
-            if since.elapsed() < LONGEST_IDLE && connection.is_ready() {
-                return Some(connection);
+    pub(super) fn new(connector: Arc<Connector>) -> Self {
+        let connect = tower::service_fn(move |_| {
+            let connector = connector.clone();
+            async move {
+                let io = connector.connect(Protocol::Http1).await?;
+                Ok(TokioIo::new(DeferWriteError::new(TokioIo::new(io))))
             }
-        }
+        });
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(POOL_IDLE_TIMEOUT)
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+            .set_host(false)
+            .http1_max_buf_size(MAX_HEAD_SIZE)
+            .http1_max_headers(MAX_HEADERS)
+            // RFC 9112 lets a proxy repair both, and rejecting them would leave a finished request unknown.
+            .http1_allow_spaces_after_header_name_in_responses(true)
+            .http1_allow_obsolete_multiline_headers_in_responses(true)
+            .build(Connect::new(connect));
+        Self(client)
     }
 
-    /// Takes back a connection whose response has been read.
-    pub(super) fn put(self: &Arc<Self>, mut connection: Box<Connection>) {
-        if !connection.is_ready() {
-            return;
+    /// Returns the response with the timer that goes on to time its body.
+    pub(super) async fn send(
+        &self,
+        mut request: Request<OutgoingBody>,
+        timeout: Duration,
+    ) -> Result<(Response<Incoming>, IdleTimer), Failure> {
+        let connection = capture_connection(&mut request);
+        let mut idle_timer =
+            IdleTimer::new(timeout, request.body().progress.clone(), Some(connection.clone()));
+        let result = tokio::select! {
+            biased;
+            result = self.0.request(request) => result,
+            timeout = poll_fn(|context| idle_timer.poll(context)) => return Err(Failure::TimedOut(timeout)),
+        };
+        idle_timer.reset();
+        match result {
+            Ok(response) => Ok((response, idle_timer)),
+            // The client reports the connection before it writes to it.
+            Err(error) if error.is_connect() || connection.connection_metadata().is_none() => {
+                Err(Failure::NotSent(error.into()))
+            }
+            Err(error) => Err(Failure::Lost(error.into())),
         }
-        let mut idle = self.0.lock();
-        if idle.oldest_first.len() < MOST_IDLE {
-            idle.oldest_first.push((connection, Instant::now()));
-        }
-        if !std::mem::replace(&mut idle.has_reaper, true) {
-            tokio::spawn(reap(Arc::downgrade(self)));
-        }
-    }
-}
-
-/// Closes connections that have idled too long, for as long as there are any.
-async fn reap(pool: Weak<Pool>) {
-    loop {
-        tokio::time::sleep(LONGEST_IDLE).await;
-        let Some(pool) = pool.upgrade() else { return };
-        let mut idle = pool.0.lock();
-        idle.oldest_first.retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
-        idle.has_reaper = !idle.oldest_first.is_empty();
-        if !idle.has_reaper {
-            return;
-        }
-    }
-}
-
-impl Connection {
-    async fn open(dialer: &Dialer) -> anyhow::Result<Box<Self>> {
-        let heard = Arc::<AtomicBool>::default();
-        let io = TokioIo::new(LastWords::new(dialer.dial(Protocol::Http1).await?, heard.clone()));
-        let (sender, driver) = Builder::new()
-            .max_buf_size(CONNECTION_BUFFER)
-            .max_headers(MOST_HEADER_LINES)
-            // RFC 9112 has a proxy mend both, and refusing them would make a finished request unknown.
-            .allow_spaces_after_header_name_in_responses(true)
-            .allow_obsolete_multiline_headers_in_responses(true)
-            .handshake(io)
-            .await?;
-        Ok(Box::new(Self {
-            sender,
-            driver: Some(Box::pin(driver.with_upgrades())),
-            silence: Silence::new(),
-            heard,
-        }))
-    }
-
-    pub(super) fn drive(&mut self, context: &mut Context<'_>) {
-        // Its error reaches the request or the body that it concerns.
-        self.driver.take_if(|driver| Pin::new(driver).poll(context).is_ready());
-        if self.heard.load(Relaxed) {
-            self.heard.store(false, Relaxed);
-            self.silence.broken();
-        }
-    }
-
-    /// Also makes it forget the task that used it last.
-    fn is_ready(&mut self) -> bool {
-        self.drive(&mut Context::from_waker(Waker::noop()));
-        self.driver.is_some() && self.sender.is_ready()
     }
 }

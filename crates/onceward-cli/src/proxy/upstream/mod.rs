@@ -1,47 +1,41 @@
-//! An HTTP client for one server, which knows whether a request that failed can have been seen.
+//! An HTTP client for one server. It never sends a request twice, and when a request fails it says whether the server
+//! can have acted on it.
+//!
+//! [`Upstream::send`] gives the request to the pool in `http1` or `http2`, which opens connections through `connector`.
+//! An `idle_timer` runs until the response's body has been read.
 
-mod body;
-mod dial;
+mod connector;
+mod defer_write_error;
+mod failure;
 mod http1;
 mod http2;
-mod last_words;
-mod silence;
+mod idle_timer;
+mod request_body;
+mod response_body;
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http::uri::{Authority, PathAndQuery};
+use http::uri::{Authority, PathAndQuery, Scheme};
 use http::{HeaderValue, Request, Response, Uri, header};
 
-pub(super) use self::body::{Outgoing, UpstreamBody};
-use self::dial::Dialer;
-
-/// Bounds a response's head.
-const CONNECTION_BUFFER: usize = 128 << 10;
+use self::connector::Connector;
+pub(super) use self::connector::Protocol;
+pub(super) use self::failure::Failure;
+pub(super) use self::request_body::OutgoingBody;
+pub(super) use self::response_body::UpstreamBody;
 
 pub(crate) struct Upstream {
-    dialer: Dialer,
+    connector: Arc<Connector>,
+    scheme: Scheme,
     authority: Authority,
     /// The URL's own path and query.
     target: PathAndQuery,
-    http1: Arc<http1::Pool>,
-    http2: http2::Shared,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Protocol {
-    Http1,
-    Http2,
-}
-
-pub(super) enum Failure {
-    /// The server can't have acted on the request.
-    NotSent(anyhow::Error),
-    Lost(anyhow::Error),
-    Silent(Duration),
+    http1: http1::Pool,
+    http2: http2::Pool,
 }
 
 impl Upstream {
@@ -49,17 +43,22 @@ impl Upstream {
     pub(crate) fn new(url: &str) -> anyhow::Result<Arc<Self>> {
         let remedy = "write a whole URL, such as http://127.0.0.1:3000";
         let uri: Uri = url.trim().parse().context(remedy)?;
-        let (scheme, authority) = uri.scheme_str().zip(uri.authority()).context(remedy)?;
-        ensure!(matches!(scheme, "http" | "https"), "the scheme {scheme:?} is neither http nor https");
+        let (scheme, authority) = uri.scheme().zip(uri.authority()).context(remedy)?;
+        ensure!(
+            matches!(scheme.as_str(), "http" | "https"),
+            "the scheme \"{scheme}\" is neither http nor https"
+        );
         ensure!(!authority.as_str().contains('@'), "the URL may hold no user or password");
         let has_bad_port = authority.port_u16().is_none() && authority.as_str() != authority.host();
         ensure!(!has_bad_port && !authority.host().is_empty(), "the host or port is not valid; {remedy}");
+        let connector = Arc::new(Connector::new(uri.clone())?);
         Ok(Arc::new(Self {
-            dialer: Dialer::new(authority, scheme == "https")?,
+            connector: connector.clone(),
+            scheme: scheme.clone(),
             authority: authority.clone(),
             target: uri.path_and_query().cloned().context(remedy)?,
-            http1: Arc::default(),
-            http2: http2::Shared::default(),
+            http1: http1::Pool::new(connector),
+            http2: http2::Pool::default(),
         }))
     }
 
@@ -67,8 +66,15 @@ impl Upstream {
         self.target.query().is_some()
     }
 
+    /// Whether the URL points at `listener` on this machine, as far as can be told without a DNS lookup.
     pub(super) fn is_at(&self, listener: SocketAddr) -> bool {
-        self.dialer.reaches(listener)
+        let port = self.authority.port_u16().unwrap_or(if self.scheme == Scheme::HTTPS { 443 } else { 80 });
+        let ip = match self.authority.host().trim_matches(['[', ']']) {
+            "localhost" => Ok(IpAddr::from([127, 0, 0, 1])),
+            host => host.parse(),
+        };
+        port == listener.port()
+            && ip.is_ok_and(|ip| ip == listener.ip() || (ip.is_loopback() && listener.ip().is_unspecified()))
     }
 
     /// The URL's own path and query.
@@ -76,10 +82,10 @@ impl Upstream {
         self.target.to_string().parse().unwrap_or_default()
     }
 
-    /// A client's path and query, under the URL's path.
-    pub(super) fn uri_for(&self, asked: &Uri) -> Option<Uri> {
-        match (self.target.path().trim_end_matches('/'), asked.path_and_query()) {
-            ("", Some(_)) if asked.authority().is_none() => Some(asked.clone()),
+    /// A client's path and query, prefixed with the URL's path.
+    pub(super) fn uri_for(&self, requested: &Uri) -> Option<Uri> {
+        match (self.target.path().trim_end_matches('/'), requested.path_and_query()) {
+            ("", Some(_)) if requested.authority().is_none() => Some(requested.clone()),
             (prefix, rest) => {
                 format!("{prefix}{}", rest.map_or("/".into(), ToString::to_string)).parse().ok()
             }
@@ -88,53 +94,53 @@ impl Upstream {
 
     /// Opens a connection, with TLS if the URL asks for it, and sends nothing.
     pub(crate) async fn probe(&self) -> anyhow::Result<()> {
-        self.dialer.dial(Protocol::Http1).await.map(drop)
+        self.connector.connect(Protocol::Http1).await.map(drop)
     }
 
-    /// Sends a request whose URI is a path and query. It is given up after `timeout` with no progress either way, and
-    /// so is its response's body. Cancelling it closes the request's connection or stream.
+    /// Sends a request whose URI is a path and query. The request, and then its response's body, fail after `timeout`
+    /// with no progress in either direction. Cancelling it closes the request's connection or stream.
     pub(super) async fn send(
         &self,
-        mut request: Request<Outgoing>,
+        mut request: Request<OutgoingBody>,
         protocol: Protocol,
         timeout: Duration,
     ) -> Result<Response<UpstreamBody>, Failure> {
         match protocol {
             Protocol::Http1 => {
                 *request.version_mut() = http::Version::HTTP_11;
-                let own_host =
+                let default_host =
                     || HeaderValue::from_str(self.authority.as_str()).expect("an authority is visible ASCII");
-                request.headers_mut().entry(header::HOST).or_insert_with(own_host);
-                self.http1.send(&self.dialer, request, timeout).await
+                request.headers_mut().entry(header::HOST).or_insert_with(default_host);
+                self.make_absolute(request.uri_mut(), None)?;
+                let (response, idle_timer) = self.http1.send(request, timeout).await?;
+                Ok(response.map(|body| UpstreamBody::new(body, idle_timer, None)))
             }
             Protocol::Http2 => {
                 let host = request
                     .headers_mut()
                     .remove(header::HOST)
                     .and_then(|host| host.as_bytes().try_into().ok());
-                let mut uri = std::mem::take(request.uri_mut()).into_parts();
-                (uri.scheme, uri.authority) =
-                    (Some(self.dialer.scheme()), host.or_else(|| Some(self.authority.clone())));
-                *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Failure::NotSent(error.into()))?;
+                self.make_absolute(request.uri_mut(), host)?;
                 *request.version_mut() = http::Version::HTTP_2;
-                Box::pin(self.http2.send(&self.dialer, request, timeout)).await
+                let (response, idle_timer, connection) =
+                    Box::pin(self.http2.send(&self.connector, request, timeout)).await?;
+                Ok(response.map(|body| UpstreamBody::new(body, idle_timer, Some(connection))))
             }
         }
+    }
+
+    /// Adds the scheme, and `authority` or else the URL's own.
+    fn make_absolute(&self, uri: &mut Uri, authority: Option<Authority>) -> Result<(), Failure> {
+        let mut parts = std::mem::take(uri).into_parts();
+        parts.scheme = Some(self.scheme.clone());
+        parts.authority = authority.or_else(|| Some(self.authority.clone()));
+        *uri = Uri::from_parts(parts).map_err(|error| Failure::NotSent(error.into()))?;
+        Ok(())
     }
 }
 
 impl fmt::Display for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.dialer.scheme(), self.authority, self.target.path().trim_end_matches('/'))
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotSent(cause) => write!(f, "it could not be reached: {cause:#}"),
-            Self::Lost(cause) => write!(f, "the connection broke: {cause:#}"),
-            Self::Silent(timeout) => write!(f, "it was silent for {timeout:?}"),
-        }
+        write!(f, "{}://{}{}", self.scheme, self.authority, self.target.path().trim_end_matches('/'))
     }
 }
