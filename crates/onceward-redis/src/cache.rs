@@ -7,9 +7,10 @@ use std::time::Duration;
 use onceward::store::{BoxFuture, Bytes, Cache, FOREVER, RecordId, StoreError};
 use redis::{Cmd, Value, cmd};
 
-use crate::RedisOptions;
+use crate::error::unexpected;
 use crate::key::Key;
-use crate::net::{Lane, Purpose, Replicas, Servers, unexpected};
+use crate::net::{Channel, Replicas, Servers};
+use crate::options::{Purpose, RedisOptions};
 
 /// A cache that takes longer is of no use.
 const CALL_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,8 +37,8 @@ impl RedisCache {
         Ok(Self { servers: Servers::new(options.into(), Purpose::Cache)? })
     }
 
-    async fn send(&self, key: &Key, command: Cmd, lane: Lane) -> Result<Value, StoreError> {
-        let call = self.servers.run(vec![self.servers.request(key, command)], lane, Replicas::Ignore);
+    async fn send(&self, key: &Key, command: Cmd, channel: Channel) -> Result<Value, StoreError> {
+        let call = self.servers.run(vec![self.servers.request(key, command)], channel, Replicas::Ignore);
         let answers = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| {
             StoreError::uncertain(format!("Redis at {} did not answer in time", self.servers.options()))
         })?;
@@ -52,7 +53,7 @@ impl Cache for RedisCache {
     fn get(&self, id: RecordId) -> BoxFuture<'_, Result<Option<Bytes>, StoreError>> {
         Box::pin(async move {
             let key = Key::copy(id);
-            match self.send(&key, cmd("GET").arg(key.as_bytes()).take(), Lane::Quick).await? {
+            match self.send(&key, cmd("GET").arg(key.as_bytes()).take(), Channel::Normal).await? {
                 Value::BulkString(copy) => Ok(Some(copy.into())),
                 _ => Ok(None),
             }
@@ -67,14 +68,14 @@ impl Cache for RedisCache {
         Box::pin(async move {
             let key = Key::copy(id);
             let set = cmd("SET").arg(key.as_bytes()).arg(&*copy).arg("PX").arg(millis).take();
-            self.send(&key, set, Lane::for_bytes(copy.len())).await.map(drop)
+            self.send(&key, set, Channel::for_bytes(copy.len())).await.map(drop)
         })
     }
 
     fn remove(&self, id: RecordId) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async move {
             let key = Key::copy(id);
-            self.send(&key, cmd("DEL").arg(key.as_bytes()).take(), Lane::Quick).await.map(drop)
+            self.send(&key, cmd("DEL").arg(key.as_bytes()).take(), Channel::Normal).await.map(drop)
         })
     }
 

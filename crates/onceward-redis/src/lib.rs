@@ -14,6 +14,7 @@
 //! write counts only once all of them have it.
 
 mod cache;
+mod error;
 mod key;
 mod net;
 mod options;

@@ -28,7 +28,7 @@ pub struct RedisOptions {
     /// The server, some nodes of the cluster, or the sentinels.
     pub(crate) seeds: Vec<ConnectionInfo>,
     pub(crate) volatile: bool,
-    pub(crate) is_said_to_sync: bool,
+    pub(crate) assume_fsync: bool,
 }
 
 #[derive(Clone)]
@@ -36,6 +36,15 @@ pub(crate) enum Topology {
     Standalone,
     Cluster,
     Sentinel { service: String, login: RedisConnectionInfo },
+}
+
+/// Whom the connections serve.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    /// Checks each server, reads its clock with each pipeline, and waits for a connection.
+    Store { volatile: bool },
+    /// Takes any server, and does not wait for one that has just failed.
+    Cache,
 }
 
 impl RedisOptions {
@@ -63,13 +72,13 @@ impl RedisOptions {
 
     /// States that the server has `appendfsync always`. It counts only where `CONFIG GET` does not show that setting.
     #[must_use]
-    pub fn appendfsync_always(self, is_said_to_sync: bool) -> Self {
-        Self { is_said_to_sync, ..self }
+    pub fn appendfsync_always(self, assume_fsync: bool) -> Self {
+        Self { assume_fsync, ..self }
     }
 
     pub(crate) fn new(topology: Topology, seeds: impl IntoIterator<Item = Client>) -> Self {
         let seeds = seeds.into_iter().map(|client| client.get_connection_info().clone()).collect();
-        Self { topology, seeds, volatile: false, is_said_to_sync: false }
+        Self { topology, seeds, volatile: false, assume_fsync: false }
     }
 }
 

@@ -7,7 +7,7 @@ use redis::{Cmd, InfoDict, Value, cmd};
 
 const ACCEPT: &str = "or add ?volatile=true to the URL to accept that an operation may then run twice";
 /// A replica reports each second, and its primary goes on listing a silent one for a minute.
-const MOST_SILENT_SECONDS: u64 = 3;
+const MAX_LAG_SECONDS: u64 = 3;
 /// The settings that bound one argument of a command.
 const SIZE_LIMITS: [&str; 2] = ["proto-max-bulk-len", "client-query-buffer-limit"];
 
@@ -33,13 +33,17 @@ impl Report {
         Ok(Self { server: server.to_owned(), fields, settings: HashMap::new() })
     }
 
-    /// The command whose reply [`with_settings`](Self::with_settings) takes.
-    pub(crate) fn settings_question() -> Cmd {
-        cmd("CONFIG").arg("GET").arg("appendfsync").arg("no-appendfsync-on-rewrite").arg(&SIZE_LIMITS).take()
+    /// The commands whose replies [`with_settings`](Self::with_settings) takes.
+    pub(crate) fn commands() -> [Cmd; 2] {
+        let syncing = ["appendfsync", "no-appendfsync-on-rewrite"];
+        [cmd("INFO"), cmd("CONFIG").arg("GET").arg(&syncing).arg(&SIZE_LIMITS).take()]
     }
 
-    pub(crate) fn with_settings(self, reply: Value) -> Self {
-        Self { settings: redis::from_redis_value(reply).unwrap_or_default(), ..self }
+    pub(crate) fn with_settings(server: &str, [info, settings]: [Value; 2]) -> Result<Self, StoreError> {
+        Ok(Self {
+            settings: redis::from_redis_value(settings).unwrap_or_default(),
+            ..Self::new(server, info)?
+        })
     }
 
     pub(crate) fn text(&self, field: &str) -> String {
@@ -59,7 +63,7 @@ impl Report {
     }
 
     /// The most bytes that it takes in one argument, if it tells.
-    pub(crate) fn largest_argument(&self) -> Option<usize> {
+    pub(crate) fn max_argument_bytes(&self) -> Option<usize> {
         SIZE_LIMITS.iter().filter_map(|name| self.setting(name)?.parse().ok()).min()
     }
 
@@ -69,9 +73,9 @@ impl Report {
             let line = self.text(&format!("slave{index}"));
             let field = |name| line.split(',').find_map(|pair| pair.strip_prefix(name));
             let silence = field("lag=").and_then(|lag| lag.parse().ok()).unwrap_or(0);
-            (field("state=").is_none_or(|state| state == "online") && silence <= MOST_SILENT_SECONDS).then(
-                || format!("{}:{}", field("ip=").unwrap_or_default(), field("port=").unwrap_or_default()),
-            )
+            (field("state=").is_none_or(|state| state == "online") && silence <= MAX_LAG_SECONDS).then(|| {
+                format!("{}:{}", field("ip=").unwrap_or_default(), field("port=").unwrap_or_default())
+            })
         };
         (0..self.number("connected_slaves").min(u16::MAX.into())).filter_map(live).collect()
     }
@@ -97,9 +101,9 @@ impl Report {
         (self.fields.get("maxmemory") != Some(0_u64) && policy != "noeviction").then_some(policy)
     }
 
-    /// Why its own files may lack an acknowledged write after a crash, and the remedy. `is_said_to_sync` is the
+    /// Why its own files may lack an acknowledged write after a crash, and the remedy. `assume_fsync` is the
     /// operator's word, which counts only where the server does not tell.
-    pub(crate) fn crash_risk(&self, is_said_to_sync: bool) -> Option<(String, &'static str)> {
+    pub(crate) fn crash_risk(&self, assume_fsync: bool) -> Option<(String, &'static str)> {
         Some(match self.setting("appendfsync") {
             _ if self.number("aof_enabled") != 1 => (
                 "appendonly no, so a restart loses records".to_owned(),
@@ -114,7 +118,7 @@ impl Report {
                 format!("appendfsync {policy}, so a crash can lose the last writes"),
                 "set appendfsync always",
             ),
-            None if is_said_to_sync => return None,
+            None if assume_fsync => return None,
             None => (
                 "an appendfsync setting that CONFIG GET does not show".to_owned(),
                 "grant +config|get, add ?appendfsync=always to the URL if the server syncs every write",
@@ -123,7 +127,7 @@ impl Report {
     }
 
     /// What every connection of a store asks of its server. A restart or a failover can change the answer.
-    pub(crate) fn can_be_a_store(&self, volatile: bool) -> Result<(), StoreError> {
+    pub(crate) fn check_as_store(&self, volatile: bool) -> Result<(), StoreError> {
         let version = self.text("redis_version");
         if version.split('.').next().and_then(|major| major.parse::<u32>().ok()) < Some(7) {
             return Err(self.refusal(&format!("has version {version:?}; 7.0 or later is needed")));
@@ -143,8 +147,8 @@ impl Report {
     }
 
     /// What is asked of a primary whose writes no replica confirms.
-    pub(crate) fn can_stand_alone(&self, is_said_to_sync: bool) -> Result<(), StoreError> {
-        self.crash_risk(is_said_to_sync).map_or(Ok(()), |(risk, remedy)| {
+    pub(crate) fn check_without_replicas(&self, assume_fsync: bool) -> Result<(), StoreError> {
+        self.crash_risk(assume_fsync).map_or(Ok(()), |(risk, remedy)| {
             Err(self.refusal(&format!("has no replica in step, and {risk}: {remedy}, {ACCEPT}")))
         })
     }
@@ -163,7 +167,7 @@ mod tests {
     }
 
     fn judge(info: &str) -> Result<(), StoreError> {
-        report(info).can_be_a_store(false)
+        report(info).check_as_store(false)
     }
 
     #[test]

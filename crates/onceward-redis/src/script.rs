@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use redis::{Arg, Cmd, Script};
 
-const SOURCE: &str = include_str!("store/apply.lua");
+const SOURCE: &str = include_str!("apply.lua");
 
 /// Starts a call of the script by its digest, with room for this many arguments and bytes.
 pub(crate) fn call(args: usize, bytes: usize) -> Cmd {

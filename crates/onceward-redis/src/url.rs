@@ -31,16 +31,29 @@ const IGNORED: [&str; 12] = [
     "timeout",
 ];
 
+impl RedisOptions {
+    /// Whether the URL's scheme names Redis or Valkey.
+    pub fn accepts(url: &str) -> bool {
+        split_scheme(url).is_some()
+    }
+}
+
+/// Whether the scheme asks for TLS, its suffix such as `+cluster`, and the text after it.
+fn split_scheme(url: &str) -> Option<(bool, String, &str)> {
+    let (scheme, rest) = url.trim().split_once(':')?;
+    let scheme = scheme.to_ascii_lowercase();
+    let (name, suffix) = scheme.split_at(scheme.find('+').unwrap_or(scheme.len()));
+    matches!(name, "redis" | "rediss" | "valkey" | "valkeys")
+        .then(|| (matches!(name, "rediss" | "valkeys"), suffix.into(), rest))
+}
+
 impl FromStr for RedisOptions {
     type Err = StoreError;
 
     fn from_str(url: &str) -> Result<Self, StoreError> {
         // A list of hosts is no URL authority, so the parts are cut here and each host is parsed alone.
-        let (scheme, rest) = url.trim().split_once("://").ok_or_else(|| invalid(SCHEMES))?;
-        let scheme = scheme.to_ascii_lowercase();
-        let kind = ["redis", "valkey"].iter().find_map(|name| scheme.strip_prefix(name));
-        let kind = kind.ok_or_else(|| invalid(SCHEMES))?;
-        let (tls, kind) = kind.strip_prefix('s').map_or((false, kind), |kind| (true, kind));
+        let (tls, kind, rest) = split_scheme(url).ok_or_else(|| invalid(SCHEMES))?;
+        let rest = rest.strip_prefix("//").ok_or_else(|| invalid(SCHEMES))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
         if path.contains('@') || query.contains('@') || url.contains('#') {
@@ -53,7 +66,7 @@ impl FromStr for RedisOptions {
         let tls = query.tls(tls)?;
         let server_login = login(&decode(user)?, &decode(password)?)?;
 
-        let (topology, seed_login, default_port) = match kind {
+        let (topology, seed_login, default_port) = match kind.as_str() {
             "" if hosts.contains(',') => {
                 return Err(invalid("several hosts need redis+cluster:// or redis+sentinel://"));
             }
@@ -87,14 +100,14 @@ impl FromStr for RedisOptions {
             }
         });
         let options = Self::new(topology, seeds.collect::<Result<Vec<_>, _>>()?);
-        Ok(options.volatile(query.volatile).appendfsync_always(query.is_said_to_sync))
+        Ok(options.volatile(query.volatile).appendfsync_always(query.assume_fsync))
     }
 }
 
 #[derive(Default)]
 struct Query {
     volatile: bool,
-    is_said_to_sync: bool,
+    assume_fsync: bool,
     /// What the options say about TLS, each time that they do.
     tls: Vec<bool>,
     wants_verification: bool,
@@ -118,7 +131,7 @@ impl Query {
             let flag = || word.parse().map_err(|_| invalid(format!("{name} must be true or false")));
             match name {
                 "volatile" => query.volatile = flag()?,
-                "appendfsync" if word == "always" => query.is_said_to_sync = true,
+                "appendfsync" if word == "always" => query.assume_fsync = true,
                 "appendfsync" => return Err(invalid("appendfsync can only be always; else see volatile")),
                 "tls" | "ssl" => query.tls.push(flag()?),
                 "ssl_cert_reqs" | "ssl_check_hostname" => {

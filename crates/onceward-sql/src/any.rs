@@ -2,35 +2,40 @@
 
 use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
 
-use crate::target::{Kind, Target};
+use crate::common::url::{Kind, SqlUrl};
 
 /// Any of the enabled SQL stores. Match on it to reach the transactional mode.
 #[derive(Clone, Debug)]
 pub enum SqlStore {
     /// From a `sqlite:` URL.
     #[cfg(feature = "sqlite")]
-    Sqlite(crate::SqliteStore),
+    Sqlite(crate::sqlite::SqliteStore),
     /// From a `postgres:` or `postgresql:` URL.
     #[cfg(feature = "postgres")]
-    Postgres(crate::PostgresStore),
+    Postgres(crate::postgres::PostgresStore),
     /// From a `mysql:` or `mariadb:` URL.
     #[cfg(feature = "mysql")]
-    Mysql(crate::MysqlStore),
+    Mysql(crate::mysql::MysqlStore),
 }
 
 impl SqlStore {
+    /// Whether the URL's scheme names a SQL store, even one whose feature is off.
+    pub fn accepts(url: &str) -> bool {
+        Kind::split(url).is_some()
+    }
+
     /// Opens the store that the URL names, and makes or upgrades its schema.
     ///
     /// If this is cancelled, the next opening completes the schema.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        match Target::parse(url)?.kind {
+        match SqlUrl::parse(url)?.kind {
             #[cfg(feature = "sqlite")]
-            Kind::Sqlite => crate::SqliteStore::open(url).await.map(Self::Sqlite),
+            Kind::Sqlite => crate::sqlite::SqliteStore::open(url).await.map(Self::Sqlite),
             #[cfg(feature = "postgres")]
-            Kind::Postgres => crate::PostgresStore::open(url).await.map(Self::Postgres),
+            Kind::Postgres => crate::postgres::PostgresStore::open(url).await.map(Self::Postgres),
             #[cfg(feature = "mysql")]
-            Kind::Mysql => crate::MysqlStore::open(url).await.map(Self::Mysql),
-            #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+            Kind::Mysql => crate::mysql::MysqlStore::open(url).await.map(Self::Mysql),
+            #[allow(unreachable_patterns, reason = "that depends on the features")]
             kind => Err(disabled(kind)),
         }
     }
@@ -38,7 +43,7 @@ impl SqlStore {
     /// The script that makes or upgrades the schema of the store that the URL names. It needs no connection, and is
     /// harmless when it is applied twice.
     pub fn ddl(url: &str) -> Result<String, StoreError> {
-        let target = Target::parse(url)?;
+        let target = SqlUrl::parse(url)?;
         let schema = match target.kind {
             #[cfg(feature = "sqlite")]
             Kind::Sqlite => crate::sqlite::schema(&target.table)?,
@@ -46,7 +51,7 @@ impl SqlStore {
             Kind::Postgres => crate::postgres::schema(&target.table),
             #[cfg(feature = "mysql")]
             Kind::Mysql => crate::mysql::schema(&target.table),
-            #[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
+            #[allow(unreachable_patterns, reason = "that depends on the features")]
             kind => return Err(disabled(kind)),
         };
         Ok(schema.script(0))
@@ -64,7 +69,6 @@ impl SqlStore {
     }
 }
 
-#[cfg(not(all(feature = "sqlite", feature = "postgres", feature = "mysql")))]
 fn disabled(kind: Kind) -> StoreError {
     let name = kind.name();
     StoreError::setup(format!("this build has no {name} store: enable the feature `{name}` of onceward-sql"))

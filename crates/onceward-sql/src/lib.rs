@@ -21,28 +21,23 @@
 #![cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 
 mod any;
-mod batch;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-mod held;
+mod common;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
-mod row;
 #[cfg(feature = "sqlite")]
 mod sqlite;
-mod table;
-mod target;
 mod transaction;
 
 pub use sqlx;
 
 pub use self::any::SqlStore;
+pub use self::common::table::Table;
 #[cfg(feature = "mysql")]
 pub use self::mysql::MysqlStore;
 #[cfg(feature = "postgres")]
 pub use self::postgres::PostgresStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::SqliteStore;
-pub use self::table::Table;
 pub use self::transaction::{Dialect, Isolation, SqlDatabase, SqlTransaction};

@@ -17,6 +17,12 @@ use std::sync::Arc;
 
 use onceward::store::{Cache, MemoryCache, MemoryStore, Store, StoreError};
 
+const LEFT_OUT: &str =
+    match cfg!(all(feature = "sqlite", feature = "postgres", feature = "mysql", feature = "redis")) {
+        true => "",
+        false => ", or its feature of onceward-stores is off",
+    };
+
 /// The family of stores that a URL names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,18 +35,17 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// Tells the family by the scheme. The error shows no more of the URL than that.
+    /// Picks the family whose crate accepts the URL's scheme. The error shows no more of the URL than that.
     pub fn of(url: &str) -> Result<Self, StoreError> {
-        let scheme = url.trim().split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
-        let problem = match scheme.as_deref() {
-            Some("memory") => return Ok(Self::Memory),
-            Some("sqlite" | "postgres" | "postgresql" | "mysql" | "mariadb") => return Ok(Self::Sql),
-            Some(scheme)
-                if matches!(scheme.split('+').next(), Some("redis" | "rediss" | "valkey" | "valkeys")) =>
-            {
-                return Ok(Self::Redis);
+        let problem = match url.trim().split_once(':') {
+            Some((scheme, _)) if scheme.eq_ignore_ascii_case("memory") => return Ok(Self::Memory),
+            #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+            _ if onceward_sql::SqlStore::accepts(url) => return Ok(Self::Sql),
+            #[cfg(feature = "redis")]
+            _ if onceward_redis::RedisOptions::accepts(url) => return Ok(Self::Redis),
+            Some((scheme, _)) if url.contains("://") => {
+                format!("the scheme {:.20?} is not known{LEFT_OUT}", scheme.to_ascii_lowercase())
             }
-            Some(scheme) if url.contains("://") => format!("the scheme {scheme:.20?} is not known"),
             _ => "the URL has no scheme".into(),
         };
         Err(StoreError::setup(format!(
@@ -60,7 +65,7 @@ pub async fn open(url: &str) -> Result<Arc<dyn Store>, StoreError> {
         #[cfg(feature = "redis")]
         Kind::Redis => Ok(Arc::new(onceward_redis::RedisStore::open(url).await?)),
         #[allow(unreachable_patterns, reason = "that depends on the features")]
-        kind => Err(left_out(kind)),
+        kind => Err(StoreError::setup(format!("this program was built without {kind:?} stores"))),
     }
 }
 
@@ -71,14 +76,9 @@ pub async fn open_cache(url: &str) -> Result<Arc<dyn Cache>, StoreError> {
         Ok(Kind::Memory) => Ok(Arc::new(MemoryCache::from_url(url)?)),
         #[cfg(feature = "redis")]
         Ok(Kind::Redis) => Ok(Arc::new(onceward_redis::RedisCache::open(url).await?)),
-        #[cfg(not(feature = "redis"))]
-        Ok(Kind::Redis) => Err(left_out(Kind::Redis)),
-        Ok(Kind::Sql) | Err(_) => Err(StoreError::setup("a cache is memory:// or a Redis URL")),
+        _ if cfg!(feature = "redis") => Err(StoreError::setup("a cache is memory:// or a Redis URL")),
+        _ => {
+            Err(StoreError::setup("a cache is memory://; for Redis, turn on that feature of onceward-stores"))
+        }
     }
-}
-
-fn left_out(kind: Kind) -> StoreError {
-    StoreError::setup(format!(
-        "this program was built without {kind:?} stores; turn on that feature of onceward-stores"
-    ))
 }

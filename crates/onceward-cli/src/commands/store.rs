@@ -4,9 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use onceward::Engine;
-use onceward_sql::SqlStore;
-use onceward_sql::sqlx::sqlite::SqliteConnectOptions;
-use onceward_sql::sqlx::{self, ConnectOptions, Connection};
+use onceward_sql::SqliteStore;
 use onceward_stores::Kind;
 
 use onceward_proxy::config::Config;
@@ -38,34 +36,7 @@ pub(super) fn persistent_kind(config: &Config) -> anyhow::Result<Kind> {
 /// The SQLite file, if opening the store would make it, or make the store's table in it.
 pub(super) async fn absent_sqlite_store(config: &Config) -> anyhow::Result<Option<PathBuf>> {
     persistent_kind(config)?;
-    let url = config.store_url().trim();
-    let Some((_, rest)) = url.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("sqlite"))
-    else {
-        return Ok(None);
-    };
-    SqlStore::ddl(url).context("store")?;
-    let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let options: SqliteConnectOptions = format!("sqlite:{place}").parse().context("store")?;
-    let name = options.get_filename();
-    // What names no file is refused on opening, with the reason.
-    if name.as_os_str().is_empty() || name.to_string_lossy().starts_with("file:") || name.is_dir() {
-        return Ok(None);
-    }
-    let file = std::path::absolute(name)?;
-    let table = query.split('&').rev().find_map(|pair| pair.strip_prefix("table="));
-    let exists = file.try_exists().with_context(|| file.display().to_string())?
-        && has_table(&options, table.unwrap_or("onceward_records"))
-            .await
-            .with_context(|| format!("can't read {}", file.display()))?;
-    Ok((!exists).then_some(file))
-}
-
-async fn has_table(options: &SqliteConnectOptions, table: &str) -> sqlx::Result<bool> {
-    let mut connection = options.connect().await?;
-    let query = sqlx::query("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE").bind(table);
-    let found = query.fetch_optional(&mut connection).await;
-    connection.close().await?;
-    Ok(found?.is_some())
+    SqliteStore::would_create(config.store_url()).await.context("store")
 }
 
 /// Where a command looked, since a wrong store or namespace looks just like an empty one.

@@ -10,16 +10,16 @@ use onceward::store::StoreError;
 use redis::{FromRedisValue, Value, cmd};
 use tokio::time::{sleep, timeout};
 
-use super::link::CONNECT_TIMEOUT;
-use super::{Lane, Link, unexpected};
+use super::node::{CONNECT_TIMEOUT, Channel, Node};
+use crate::error::unexpected;
 
 /// How long a silent server holds up the answer of the others.
-pub(super) const PATIENCE: Duration = Duration::from_millis(100);
+pub(super) const SLOW_SERVER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A host and a port.
 pub(super) type Address = (String, u16);
 
-/// As [`Link::name`] gives it.
+/// As [`Node::name`] gives it.
 pub(super) fn name((host, port): &Address) -> String {
     format!("{host}:{port}")
 }
@@ -32,33 +32,33 @@ pub(super) struct SlotRange {
 }
 
 /// Whether this node has all the slots of its cluster, as the endpoint of a hosted one may.
-pub(crate) async fn is_whole_cluster(node: &Link) -> bool {
+pub(crate) async fn is_whole_cluster(node: &Node) -> bool {
     ask_node(node).await.is_ok_and(|ranges| ranges.iter().all(|range| range.primary == ranges[0].primary))
 }
 
 /// The slots as the first node that answers sees them, in order. There is at least one range.
-pub(super) async fn slots(nodes: &[Arc<Link>]) -> Result<Vec<SlotRange>, StoreError> {
-    let staggered = nodes.iter().zip(0..).map(|(link, place)| async move {
+pub(super) async fn slots(nodes: &[Arc<Node>]) -> Result<Vec<SlotRange>, StoreError> {
+    let staggered = nodes.iter().zip(0..).map(|(node, place)| async move {
         if place > 0 {
-            sleep(PATIENCE * place).await;
+            sleep(SLOW_SERVER_TIMEOUT * place).await;
         }
-        ask_node(link).await
+        ask_node(node).await
     });
     first_success(&mut staggered.collect()).await
 }
 
-async fn ask_node(link: &Link) -> Result<Vec<SlotRange>, StoreError> {
-    let [reply] = link.ask(Lane::Probe, [cmd("CLUSTER").arg("SLOTS").take()]).await?;
-    let rows: Vec<Value> = read(link, "a node of a cluster", reply)?;
-    let mut ranges: Vec<_> = rows.iter().filter_map(|row| slot_range(link, row)).collect();
+async fn ask_node(node: &Node) -> Result<Vec<SlotRange>, StoreError> {
+    let [reply] = node.ask(Channel::Discovery, [cmd("CLUSTER").arg("SLOTS").take()]).await?;
+    let rows: Vec<Value> = read(node, "a node of a cluster", reply)?;
+    let mut ranges: Vec<_> = rows.iter().filter_map(|row| slot_range(node, row)).collect();
     if ranges.is_empty() {
-        return Err(StoreError::not_applied(format!("the cluster at {} serves no slots", link.name())));
+        return Err(StoreError::not_applied(format!("the cluster at {} serves no slots", node.name())));
     }
     ranges.sort_by_key(|range| *range.slots.start());
     Ok(ranges)
 }
 
-fn slot_range(asked: &Link, row: &Value) -> Option<SlotRange> {
+fn slot_range(asked: &Node, row: &Value) -> Option<SlotRange> {
     let [Value::Int(first), Value::Int(last), nodes @ ..] = row.as_sequence()? else { return None };
     let mut nodes = nodes.iter().map(|node| {
         let [host, Value::Int(port), ..] = node.as_sequence()? else { return None };
@@ -73,14 +73,14 @@ fn slot_range(asked: &Link, row: &Value) -> Option<SlotRange> {
 }
 
 /// A node gives no host for one that is reached at the same host as itself.
-pub(super) fn named_by(node: &Link, host: &str, port: u16) -> Address {
+pub(super) fn named_by(node: &Node, host: &str, port: u16) -> Address {
     (if host.is_empty() { node.host() } else { host }.to_owned(), port)
 }
 
-pub(super) fn read<T: FromRedisValue>(link: &Link, role: &str, reply: Value) -> Result<T, StoreError> {
+pub(super) fn read<T: FromRedisValue>(node: &Node, role: &str, reply: Value) -> Result<T, StoreError> {
     let cause = unexpected(&reply);
     let value = reply.extract_error().ok().and_then(|reply| T::from_redis_value(reply).ok());
-    value.ok_or_else(|| StoreError::setup(format!("{} did not answer as {role}: {cause}", link.name())))
+    value.ok_or_else(|| StoreError::setup(format!("{} did not answer as {role}: {cause}", node.name())))
 }
 
 pub(super) async fn first_success<T>(
@@ -97,7 +97,7 @@ pub(super) async fn first_success<T>(
         None
     };
     // A little longer than a connection may take, so that its error, which names the server, comes first.
-    let found = timeout(CONNECT_TIMEOUT + PATIENCE, search).await.ok().flatten();
+    let found = timeout(CONNECT_TIMEOUT + SLOW_SERVER_TIMEOUT, search).await.ok().flatten();
     found
         .ok_or_else(|| failure.unwrap_or_else(|| StoreError::not_applied("no Redis server answered in time")))
 }

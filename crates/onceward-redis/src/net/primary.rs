@@ -12,10 +12,10 @@ use onceward::store::StoreError;
 use parking_lot::Mutex;
 use redis::{Cmd, Value, cmd};
 
-use super::link::Connection;
-use super::{Lane, Link, unexpected};
-use crate::RedisOptions;
+use super::node::{Channel, Connection, Node};
+use crate::error::{USE_CLUSTER_URL, unexpected};
 use crate::key::REPLICA_COUNT;
+use crate::options::RedisOptions;
 use crate::report::{Position, Report};
 
 /// How often a batch also asks whether a replica has joined.
@@ -23,9 +23,9 @@ const RECOUNT_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Who knows a primary's replicas, also while they are away. Each is named as `HOST:PORT`.
 #[derive(Clone, PartialEq)]
-pub(super) enum Roster {
-    /// The sentinels or the cluster, which do the promoting. They hold the `excused` for down.
-    Listed { promotable: BTreeSet<String>, excused: BTreeSet<String> },
+pub(super) enum ReplicaSet {
+    /// The sentinels or the cluster, which do the promoting. They hold the `down` for down.
+    Listed { promotable: BTreeSet<String>, down: BTreeSet<String> },
     /// Nobody but the operator, so the most that were seen are counted in a key.
     Counted,
     /// Nobody yet: a redirection has led to this node.
@@ -33,13 +33,13 @@ pub(super) enum Roster {
 }
 
 /// How far the primary had come when it last went on without a replica, by that replica's name.
-pub(super) type Missed = Arc<Mutex<HashMap<String, Position>>>;
+pub(super) type MissedWrites = Arc<Mutex<HashMap<String, Position>>>;
 
 /// It lives as long as its layout, which ends at the first failure. So what it knows is learnt anew after each.
 pub(crate) struct Primary {
-    pub(crate) link: Arc<Link>,
-    pub(super) roster: Roster,
-    missed: Missed,
+    pub(crate) node: Arc<Node>,
+    pub(super) replica_set: ReplicaSet,
+    missed: MissedWrites,
     /// How many replicas confirm a write. It is settled before the first.
     needed: OnceLock<usize>,
     counted_at: Mutex<Option<Instant>>,
@@ -48,7 +48,7 @@ pub(crate) struct Primary {
 }
 
 /// What a primary and its roster say now.
-pub(crate) struct Survey {
+pub(crate) struct Status {
     pub(crate) report: Report,
     /// How many replicas must confirm a write.
     pub(crate) needed: usize,
@@ -57,10 +57,10 @@ pub(crate) struct Survey {
 }
 
 impl Primary {
-    pub(super) fn new(link: Arc<Link>, roster: Roster, missed: &Missed) -> Arc<Self> {
+    pub(super) fn new(node: Arc<Node>, replica_set: ReplicaSet, missed: &MissedWrites) -> Arc<Self> {
         Arc::new(Self {
-            link,
-            roster,
+            node,
+            replica_set,
             missed: Arc::clone(missed),
             needed: OnceLock::new(),
             counted_at: Mutex::new(None),
@@ -69,47 +69,47 @@ impl Primary {
     }
 
     /// Asks the server, and refuses one that is not set up to keep what it is given. It writes nothing.
-    pub(crate) async fn survey(&self, options: &RedisOptions) -> Result<Survey, StoreError> {
-        self.survey_on(&mut self.link.connect(Lane::Quick).await?, options).await
+    pub(crate) async fn status(&self, options: &RedisOptions) -> Result<Status, StoreError> {
+        self.status_on(&mut self.node.connect(Channel::Normal).await?, options).await
     }
 
-    async fn survey_on(&self, to: &mut Connection<'_>, options: &RedisOptions) -> Result<Survey, StoreError> {
-        let [info, settings] = to.ask([cmd("INFO"), Report::settings_question()]).await?;
-        let report = Report::new(self.link.name(), info)?.with_settings(settings);
-        report.can_be_a_store(options.volatile)?;
+    async fn status_on(&self, to: &mut Connection<'_>, options: &RedisOptions) -> Result<Status, StoreError> {
+        let report = Report::with_settings(self.node.name(), to.ask(Report::commands()).await?)?;
+        report.check_as_store(options.volatile)?;
         if options.volatile {
-            return Ok(Survey { report, needed: 0, counted: None });
+            return Ok(Status { report, needed: 0, counted: None });
         }
         self.check_history(&report)?;
 
-        let counted = if self.roster == Roster::Counted { read_count(to, &report).await? } else { None };
+        let counted =
+            if self.replica_set == ReplicaSet::Counted { read_count(to, &report).await? } else { None };
         let live = report.live_replicas();
-        let least = match &self.roster {
+        let min_needed = match &self.replica_set {
             // `WAIT` can't tell replicas apart, so an excused one that is back must not stand in for another.
-            Roster::Listed { promotable, excused } => {
-                promotable.len() + live.iter().filter(|name| excused.contains(*name)).count()
+            ReplicaSet::Listed { promotable, down } => {
+                promotable.len() + live.iter().filter(|name| down.contains(*name)).count()
             }
             _ => counted.unwrap_or_else(|| report.has_had_replicas().into()),
         };
-        let needed = least.max(live.len());
+        let needed = min_needed.max(live.len());
         if needed == 0 {
-            report.can_stand_alone(options.is_said_to_sync)?;
+            report.check_without_replicas(options.assume_fsync)?;
         }
         self.note_absences(&report, &live);
-        Ok(Survey { report, needed, counted })
+        Ok(Status { report, needed, counted })
     }
 
     /// Fails if too few replicas are there to confirm a write.
-    pub(crate) fn check_replicas(&self, survey: &Survey) -> Result<(), StoreError> {
-        match survey.report.live_replicas().len() {
-            live if live < survey.needed => Err(StoreError::not_applied(self.shortfall(live, survey.needed))),
+    pub(crate) fn check_replicas(&self, status: &Status) -> Result<(), StoreError> {
+        match status.report.live_replicas().len() {
+            live if live < status.needed => Err(StoreError::not_applied(self.shortfall(live, status.needed))),
             _ => Ok(()),
         }
     }
 
     /// Whether batches wait for another number of replicas than they now should.
-    pub(super) fn is_outdated_by(&self, survey: &Survey) -> bool {
-        self.needed.get().is_some_and(|needed| *needed != survey.needed)
+    pub(super) fn is_outdated_by(&self, status: &Status) -> bool {
+        self.needed.get().is_some_and(|needed| *needed != status.needed)
     }
 
     /// Says how many replicas must confirm a batch. After an error no record was written.
@@ -121,25 +121,25 @@ impl Primary {
         if let Some(needed) = self.needed.get() {
             return Ok(*needed);
         }
-        let survey = self.survey_on(to, options).await?;
-        self.check_replicas(&survey)?;
-        if self.roster == Roster::Counted && survey.counted != Some(survey.needed) {
+        let status = self.status_on(to, options).await?;
+        self.check_replicas(&status)?;
+        if self.replica_set == ReplicaSet::Counted && status.counted != Some(status.needed) {
             // A full server must still take completions, and only a script may write there.
             let script = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1])";
             match to
-                .ask([cmd("EVAL").arg(script).arg(1).arg(REPLICA_COUNT).arg(survey.needed).take()])
+                .ask([cmd("EVAL").arg(script).arg(1).arg(REPLICA_COUNT).arg(status.needed).take()])
                 .await?
             {
                 [Value::Okay] => {}
                 [other] => return Err(unexpected(&other)),
             }
         }
-        Ok(survey.needed.max(*self.needed.get_or_init(|| survey.needed)))
+        Ok(status.needed.max(*self.needed.get_or_init(|| status.needed)))
     }
 
     /// The last command of a batch. The server gives up before the engine does, so the connection stays usable.
-    pub(super) fn wait(needed: usize, lane: Lane) -> Cmd {
-        let millis = if matches!(lane, Lane::Bulk) { 20_000 } else { 2000 };
+    pub(super) fn wait(needed: usize, channel: Channel) -> Cmd {
+        let millis = if matches!(channel, Channel::Bulk) { 20_000 } else { 2000 };
         cmd("WAIT").arg(needed).arg(millis).take()
     }
 
@@ -158,12 +158,12 @@ impl Primary {
     }
 
     pub(super) fn check_recount(&self, reply: Value, needed: usize) -> Result<(), StoreError> {
-        let report = Report::new(self.link.name(), reply)?;
+        let report = Report::new(self.node.name(), reply)?;
         let live = report.live_replicas();
         if live.len() > needed {
             return Err(StoreError::uncertain(format!(
                 "Redis at {} has a new replica, which was not asked to confirm the last writes",
-                self.link.name()
+                self.node.name()
             )));
         }
         self.note_absences(&report, &live);
@@ -172,23 +172,21 @@ impl Primary {
     }
 
     fn note_absences(&self, report: &Report, live: &[String]) {
-        let Roster::Listed { promotable, excused } = &self.roster else { return };
+        let ReplicaSet::Listed { promotable, down } = &self.replica_set else { return };
         // The primary may know a replica by another name than the sentinels do, so the numbers count too.
-        let is_everyone_there = live.len() >= promotable.len() + excused.len();
+        let is_everyone_there = live.len() >= promotable.len() + down.len();
         let mut missed = self.missed.lock();
         missed.retain(|name, _| {
-            !is_everyone_there
-                && !live.contains(name)
-                && (promotable.contains(name) || excused.contains(name))
+            !is_everyone_there && !live.contains(name) && (promotable.contains(name) || down.contains(name))
         });
-        for name in excused.iter().filter(|name| !is_everyone_there && !live.contains(name)) {
+        for name in down.iter().filter(|name| !is_everyone_there && !live.contains(name)) {
             missed.insert(name.clone(), report.position());
         }
     }
 
     /// Sentinels promote a replica that has just come back, however much it has missed.
     fn check_history(&self, report: &Report) -> Result<(), StoreError> {
-        match self.missed.lock().get(self.link.name()) {
+        match self.missed.lock().get(self.node.name()) {
             Some(position) if !report.had_reached(position) => Err(report.refusal(
                 "was promoted although it was away while the last primary took writes, so it lacks records: make \
                  that server the primary again before it copies this one, or restart this process to accept that \
@@ -199,8 +197,8 @@ impl Primary {
     }
 
     fn shortfall(&self, there: usize, needed: usize) -> String {
-        let remedy = match &self.roster {
-            Roster::Counted => format!(
+        let remedy = match &self.replica_set {
+            ReplicaSet::Counted => format!(
                 "bring the others back, or, once none of them can be promoted, run SET {REPLICA_COUNT} {there} in \
                  the store's database"
             ),
@@ -210,14 +208,14 @@ impl Primary {
         format!(
             "only {there} of {needed} replicas confirm the writes of Redis at {}, so a failover could lose them: \
              {remedy}",
-            self.link.name()
+            self.node.name()
         )
     }
 }
 
 async fn read_count(to: &mut Connection<'_>, report: &Report) -> Result<Option<usize>, StoreError> {
     match to.ask([cmd("GET").arg(REPLICA_COUNT).take()]).await? {
-        [Value::ServerError(error)] if error.code() == "MOVED" => Err(report.refusal(super::USE_CLUSTER_URL)),
+        [Value::ServerError(error)] if error.code() == "MOVED" => Err(report.refusal(USE_CLUSTER_URL)),
         [Value::ServerError(error)] if error.code() == "NOPERM" => {
             Err(report.refusal("denies this user what a store needs: grant ~onceward:* +get"))
         }

@@ -8,17 +8,19 @@ use onceward::Timestamp;
 use onceward::store::StoreError;
 use redis::{Cmd, Pipeline, ServerError, Value, cmd};
 
+use super::context::{Replicated, ReplyContext};
 use super::discover::named_by;
-use super::link::Connection;
-use super::receipt::Copies;
-use super::renewable::{OnFailure, Staleness};
-use super::servers::SLOTS;
-use super::{Lane, Link, Primary, Purpose, Receipt, Servers, unexpected};
+use super::node::{Channel, Connection, Node};
+use super::primary::Primary;
+use super::refresh::StaleFlag;
+use super::servers::{SLOTS, Servers};
+use crate::error::{parse_reply, unexpected};
 use crate::key::Key;
+use crate::options::Purpose;
 use crate::script;
 
 /// How often a command that was turned away is sent in all.
-const ROUNDS: u32 = 8;
+const MAX_ROUNDS: u32 = 8;
 
 /// A command, and where it goes.
 pub(crate) struct Request {
@@ -29,7 +31,7 @@ pub(crate) struct Request {
 
 #[derive(Clone)]
 struct Redirect {
-    to: Arc<Link>,
+    to: Arc<Node>,
     /// The slot is on its way there, so the server takes the command only after `ASKING`.
     asking: bool,
 }
@@ -37,7 +39,7 @@ struct Redirect {
 pub(crate) struct Answer {
     /// The reply. It is an error only if that concerns this command alone: `OOM` or `WRONGTYPE`.
     pub(crate) value: Value,
-    pub(crate) receipt: Receipt,
+    pub(crate) context: ReplyContext,
 }
 
 /// Whether a call's answers wait until the replicas have its writes.
@@ -48,7 +50,7 @@ pub(crate) enum Replicas {
 }
 
 /// The part of a round that goes to one server.
-struct Parcel {
+struct NodeBatch {
     primary: Arc<Primary>,
     pipeline: Pipeline,
     /// What each command of the pipeline is for.
@@ -68,6 +70,7 @@ enum Entry {
 impl Servers {
     /// In a cluster, `key` must be the command's only key.
     pub(crate) fn request(&self, key: &Key, command: Cmd) -> Request {
+        // The driver's `Slot` hides its number, and comes only with its whole cluster client.
         let slot = || crc16::State::<crc16::XMODEM>::calculate(key.as_bytes()) % SLOTS;
         Request { command, slot: if self.clustered() { slot() } else { 0 }, redirect: None }
     }
@@ -76,12 +79,12 @@ impl Servers {
     pub(crate) async fn run(
         self: &Arc<Self>,
         requests: Vec<Request>,
-        lane: Lane,
+        channel: Channel,
         replicas: Replicas,
     ) -> Result<Vec<Answer>, StoreError> {
         let mut answers: Vec<Option<Answer>> = requests.iter().map(|_| None).collect();
         let mut pending: Vec<_> = requests.into_iter().enumerate().collect();
-        for round in 0..ROUNDS {
+        for round in 0..MAX_ROUNDS {
             if pending.is_empty() {
                 break;
             }
@@ -89,11 +92,11 @@ impl Servers {
                 // Nodes that send a command to and fro need a moment to agree.
                 tokio::time::sleep(Duration::from_millis(10) * round).await;
             }
-            pending = match self.round(pending, lane, replicas, &mut answers).await {
-                Ok(turned_away) => turned_away,
+            pending = match self.round(pending, channel, replicas, &mut answers).await {
+                Ok(rejected) => rejected,
                 Err(Failure::Unsent(error)) if round == 0 => return Err(StoreError::not_applied(error)),
                 Err(Failure::Unsent(error) | Failure::Sent(error)) => {
-                    return Err(StoreError::uncertain(error));
+                    return Err(StoreError::uncertain(&error).with_source(error));
                 }
             };
         }
@@ -107,80 +110,80 @@ impl Servers {
     async fn round(
         self: &Arc<Self>,
         requests: Vec<(usize, Request)>,
-        lane: Lane,
+        channel: Channel,
         replicas: Replicas,
         answers: &mut [Option<Answer>],
     ) -> Result<Vec<(usize, Request)>, Failure> {
-        let (layout, staleness) = self.known_layout().await.map_err(Failure::Unsent)?;
+        let (layout, stale) = self.known_layout().await.map_err(Failure::Unsent)?;
         // A server that fails or stays silent may have been replaced.
-        let guard = OnFailure::new(|| _ = staleness.mark());
-        let mut parcels = Vec::<Parcel>::new();
+        let guard = scopeguard::guard((), |()| _ = stale.mark());
+        let mut batches = Vec::<NodeBatch>::new();
         let share = requests.len() / layout.primaries.len() + 1;
         for (place, request) in requests {
             let moved = request.redirect.as_ref().map(|moved| self.primary_at(&layout, &moved.to));
             let primary = moved.as_ref().unwrap_or_else(|| layout.owner(request.slot));
-            let known = parcels.iter().position(|parcel| Arc::ptr_eq(&parcel.primary.link, &primary.link));
+            let known = batches.iter().position(|batch| Arc::ptr_eq(&batch.primary.node, &primary.node));
             let index = known.unwrap_or_else(|| {
-                parcels.push(Parcel::new(Arc::clone(primary), self.purpose, share));
-                parcels.len() - 1
+                batches.push(NodeBatch::new(Arc::clone(primary), self.purpose, share));
+                batches.len() - 1
             });
-            parcels[index].add(place, request);
+            batches[index].add(place, request);
         }
 
         // Nothing is sent until every server is ready, so that one that is down leaves no doubt.
-        let primaries: Vec<_> = parcels.iter().map(|parcel| Arc::clone(&parcel.primary)).collect();
-        let connecting = primaries.iter().map(|primary| primary.link.connect(lane));
+        let primaries: Vec<_> = batches.iter().map(|batch| Arc::clone(&batch.primary)).collect();
+        let connecting = primaries.iter().map(|primary| primary.node.connect(channel));
         let mut connections = try_join_all(connecting).await.map_err(Failure::Unsent)?;
         if replicas == Replicas::Confirm && self.waits_for_replicas() {
-            let sealing = parcels.iter_mut().zip(&mut connections);
-            try_join_all(sealing.map(|(parcel, to)| parcel.ask_for_confirmation(to, self, lane)))
+            let preparing = batches.iter_mut().zip(&mut connections);
+            try_join_all(preparing.map(|(batch, to)| batch.ask_for_confirmation(to, self, channel)))
                 .await
                 .map_err(Failure::Unsent)?;
         }
         let sending = connections
             .iter_mut()
-            .zip(&parcels)
-            .map(|(to, parcel)| to.send(&parcel.pipeline, parcel.needed > 0));
+            .zip(&batches)
+            .map(|(to, batch)| to.send(&batch.pipeline, batch.needed > 0));
         let replies = try_join_all(sending).await.map_err(Failure::Sent)?;
 
-        let mut turned_away = Vec::new();
-        for (parcel, replies) in parcels.into_iter().zip(replies) {
-            turned_away.extend(self.unpack(parcel, replies, &staleness, answers).map_err(Failure::Sent)?);
+        let mut rejected = Vec::new();
+        for (batch, replies) in batches.into_iter().zip(replies) {
+            rejected.extend(self.unpack(batch, replies, &stale, answers).map_err(Failure::Sent)?);
         }
-        guard.defuse();
-        Ok(turned_away)
+        scopeguard::ScopeGuard::into_inner(guard);
+        Ok(rejected)
     }
 
     /// Enters one server's replies in `answers`, and gives back the requests that it turned away.
     fn unpack(
         &self,
-        Parcel { primary, pipeline, entries, needed }: Parcel,
+        NodeBatch { primary, pipeline, entries, needed }: NodeBatch,
         replies: Vec<Value>,
-        layout: &Staleness,
+        layout: &StaleFlag,
         answers: &mut [Option<Answer>],
     ) -> Result<Vec<(usize, Request)>, StoreError> {
-        let copies = match needed {
-            0 => Copies::None,
-            _ if self.has_slots() && !self.clustered() => Copies::OwnWrites,
-            _ => Copies::Before(Arc::clone(&primary.confirmed_before)),
+        let replicated = match needed {
+            0 => Replicated::None,
+            _ if self.has_slots() && !self.clustered() => Replicated::OwnWrites,
+            _ => Replicated::Before(Arc::clone(&primary.confirmed_before)),
         };
-        let mut receipt = Receipt { time: Timestamp(0), copies };
-        let (mut turned_away, mut has_served) = (Vec::new(), false);
+        let mut context = ReplyContext { time: Timestamp(0), replicated };
+        let (mut rejected, mut has_served) = (Vec::new(), false);
         for ((entry, command), value) in entries.into_iter().zip(pipeline.cmd_iter()).zip(replies) {
             match entry {
-                Entry::Time => receipt.time = read_time(&value)?,
+                Entry::Time => context.time = read_time(&value)?,
                 Entry::Asking if value == Value::Okay => {}
                 Entry::Asking => return Err(unexpected(&value)),
                 Entry::Request { place, slot, redirect } => {
                     match &value {
                         Value::ServerError(error) if !matches!(error.code(), "OOM" | "WRONGTYPE") => {
                             let request = Request { command: command.clone(), slot, redirect };
-                            let again = self.redirect(request, error, &primary.link, layout);
-                            turned_away.push((place, again.ok_or_else(|| unexpected(&value))?));
+                            let again = self.redirect(request, error, &primary.node, layout);
+                            rejected.push((place, again.ok_or_else(|| unexpected(&value))?));
                         }
                         _ => has_served = true,
                     }
-                    answers[place] = Some(Answer { value, receipt: receipt.clone() });
+                    answers[place] = Some(Answer { value, context: context.clone() });
                 }
                 // A server that has turned everything away may be a replica by now.
                 Entry::Wait | Entry::Recount if !has_served => {}
@@ -188,7 +191,7 @@ impl Servers {
                 Entry::Recount => primary.check_recount(value, needed)?,
             }
         }
-        Ok(turned_away)
+        Ok(rejected)
     }
 
     /// How to send a request again, if the error says that it did not run and where it could.
@@ -196,14 +199,14 @@ impl Servers {
         &self,
         request: Request,
         error: &ServerError,
-        from: &Link,
-        layout: &Staleness,
+        from: &Node,
+        layout: &StaleFlag,
     ) -> Option<Request> {
         match error.code() {
             "NOSCRIPT" => Some(Request { command: script::with_source(&request.command), ..request }),
             code @ ("MOVED" | "ASK") if self.clustered() => {
                 let (host, port) = error.details()?.split_once(' ')?.1.rsplit_once(':')?;
-                let to = self.link(&named_by(from, host, port.parse().ok()?));
+                let to = self.node(&named_by(from, host, port.parse().ok()?));
                 let asking = code == "ASK";
                 if !asking {
                     layout.mark();
@@ -219,7 +222,7 @@ impl Servers {
             }
             // The database was sharded after the store had opened. This batch fails, and the next is split.
             code if code == "CROSSSLOT" || error.details().is_some_and(|text| text.contains("CROSSSLOT")) => {
-                self.keep_slots_apart();
+                self.require_single_slot();
                 None
             }
             _ => None,
@@ -232,14 +235,14 @@ enum Failure {
     Sent(StoreError),
 }
 
-impl Parcel {
+impl NodeBatch {
     fn new(primary: Arc<Primary>, purpose: Purpose, capacity: usize) -> Self {
         let (pipeline, entries) = (Pipeline::with_capacity(capacity + 2), Vec::with_capacity(capacity + 2));
-        let mut parcel = Self { primary, pipeline, entries, needed: 0 };
+        let mut batch = Self { primary, pipeline, entries, needed: 0 };
         if let Purpose::Store { .. } = purpose {
-            parcel.push(Entry::Time, cmd("TIME"));
+            batch.push(Entry::Time, cmd("TIME"));
         }
-        parcel
+        batch
     }
 
     fn add(&mut self, place: usize, Request { command, slot, redirect }: Request) {
@@ -254,14 +257,14 @@ impl Parcel {
         &mut self,
         to: &mut Connection<'_>,
         servers: &Servers,
-        lane: Lane,
+        channel: Channel,
     ) -> Result<(), StoreError> {
         self.needed = self.primary.prepare(to, servers.options()).await?;
         if let Some(recount) = self.primary.recount() {
             self.push(Entry::Recount, recount);
         }
         if self.needed > 0 {
-            self.push(Entry::Wait, Primary::wait(self.needed, lane));
+            self.push(Entry::Wait, Primary::wait(self.needed, channel));
         }
         Ok(())
     }
@@ -273,6 +276,6 @@ impl Parcel {
 }
 
 fn read_time(reply: &Value) -> Result<Timestamp, StoreError> {
-    let (seconds, micros): (i64, i64) = redis::from_redis_value_ref(reply).map_err(|_| unexpected(reply))?;
+    let (seconds, micros): (i64, i64) = parse_reply(reply)?;
     Ok(Timestamp(seconds.saturating_mul(1000).saturating_add(micros / 1000)))
 }

@@ -9,9 +9,9 @@ use onceward::store::StoreError;
 use redis::{Value, cmd};
 use tokio::time::timeout;
 
-use super::discover::{Address, PATIENCE, first_success, name, read};
-use super::primary::Roster;
-use super::{Lane, Link};
+use super::discover::{Address, SLOW_SERVER_TIMEOUT, first_success, name, read};
+use super::node::{Channel, Node};
+use super::primary::ReplicaSet;
 
 /// A sentinel that is cut off notices its peers' silence up to a second later than a replica's.
 const DOWN_FOR_MILLIS: u64 = 2000;
@@ -30,14 +30,14 @@ struct View {
 
 /// The primary of the latest failover that a sentinel knows of. One that was cut off still names the old one.
 pub(super) async fn primary(
-    sentinels: &[Arc<Link>],
+    sentinels: &[Arc<Node>],
     service: &str,
     with_replicas: bool,
-) -> Result<(Address, Roster), StoreError> {
+) -> Result<(Address, ReplicaSet), StoreError> {
     let mut answers: FuturesUnordered<_> =
-        sentinels.iter().map(|link| ask(link, service, with_replicas)).collect();
+        sentinels.iter().map(|node| ask(node, service, with_replicas)).collect();
     let mut views = vec![first_success(&mut answers).await?];
-    let _ = timeout(PATIENCE, async {
+    let _ = timeout(SLOW_SERVER_TIMEOUT, async {
         while let Some(answer) = answers.next().await {
             match answer {
                 Ok(view) if view.epoch > views[0].epoch => views = vec![view],
@@ -47,14 +47,14 @@ pub(super) async fn primary(
         }
     })
     .await;
-    Ok((views[0].primary.clone(), roster(&views)))
+    Ok((views[0].primary.clone(), replica_set(&views)))
 }
 
 /// A replica is excused only if all agree that it is away, and none of them is promoting one.
-fn roster(views: &[View]) -> Roster {
-    let can_excuse =
+fn replica_set(views: &[View]) -> ReplicaSet {
+    let can_skip =
         views.iter().any(|view| view.has_majority) && !views.iter().any(|view| view.is_failing_over);
-    let (mut promotable, mut excused) = (BTreeSet::new(), BTreeSet::new());
+    let (mut promotable, mut down) = (BTreeSet::new(), BTreeSet::new());
     for replica in views.iter().flat_map(|view| &view.replicas) {
         let address = format!("{}:{}", field(replica, "ip"), field(replica, "port"));
         let is_down =
@@ -62,42 +62,41 @@ fn roster(views: &[View]) -> Roster {
         // A former primary is listed at once, dead or alive, but has no primary until it has rejoined.
         let is_deposed = field(replica, "master-host") == "?";
         if address != name(&views[0].primary) {
-            if can_excuse && (is_down || is_deposed) { &mut excused } else { &mut promotable }
-                .insert(address);
+            if can_skip && (is_down || is_deposed) { &mut down } else { &mut promotable }.insert(address);
         }
     }
-    Roster::Listed { excused: &excused - &promotable, promotable }
+    ReplicaSet::Listed { down: &down - &promotable, promotable }
 }
 
-async fn ask(link: &Link, service: &str, with_replicas: bool) -> Result<View, StoreError> {
+async fn ask(node: &Node, service: &str, with_replicas: bool) -> Result<View, StoreError> {
     let question = |name| cmd("SENTINEL").arg(name).arg(service).take();
     // `MASTER` has the epoch, but names the old primary until the failover has ended.
     let [state, address] = ["MASTER", "GET-MASTER-ADDR-BY-NAME"].map(question);
     let [state, address, replicas, quorum] = if with_replicas {
-        link.ask(Lane::Probe, [state, address, question("REPLICAS"), question("CKQUORUM")]).await?
+        node.ask(Channel::Discovery, [state, address, question("REPLICAS"), question("CKQUORUM")]).await?
     } else {
-        let [state, address] = link.ask(Lane::Probe, [state, address]).await?;
+        let [state, address] = node.ask(Channel::Discovery, [state, address]).await?;
         [state, address, Value::Array(Vec::new()), Value::Nil]
     };
     if address == Value::Nil {
         return Err(StoreError::setup(format!(
             "the sentinel at {} knows no service {service:?}",
-            link.name()
+            node.name()
         )));
     }
-    let state: Fields = read(link, "a sentinel", state)?;
+    let state: Fields = read(node, "a sentinel", state)?;
     let has_majority = match quorum {
         Value::ServerError(error) if error.code() == "NOQUORUM" => false,
         reply => {
-            read::<Option<String>>(link, "a sentinel", reply)?.is_some_and(|text| text.starts_with("OK"))
+            read::<Option<String>>(node, "a sentinel", reply)?.is_some_and(|text| text.starts_with("OK"))
         }
     };
     Ok(View {
         epoch: field(&state, "config-epoch").parse().unwrap_or(0),
-        primary: read(link, "a sentinel", address)?,
+        primary: read(node, "a sentinel", address)?,
         is_failing_over: field(&state, "flags").contains("failover_in_progress"),
         has_majority,
-        replicas: read(link, "a sentinel", replicas)?,
+        replicas: read(node, "a sentinel", replicas)?,
     })
 }
 
@@ -118,18 +117,18 @@ mod tests {
         View { epoch: 0, primary, is_failing_over: false, has_majority: true, replicas: vec![fields.into()] }
     }
 
-    fn is_excused(views: &[View]) -> bool {
-        let Roster::Listed { promotable, excused } = roster(views) else { unreachable!() };
-        assert_eq!(promotable.len() + excused.len(), 1);
+    fn is_skipped(views: &[View]) -> bool {
+        let ReplicaSet::Listed { promotable, down } = replica_set(views) else { unreachable!() };
+        assert_eq!(promotable.len() + down.len(), 1);
         promotable.is_empty()
     }
 
     #[test]
-    fn a_replica_is_excused_only_while_no_sentinel_could_promote_it() {
-        assert!(is_excused(&[view(DOWN), view(("master-host", "?"))]));
-        assert!(!is_excused(&[view(DOWN), view(UP)]));
-        assert!(!is_excused(&[view(("s-down-time", "100"))]));
-        assert!(!is_excused(&[View { has_majority: false, ..view(DOWN) }]));
-        assert!(!is_excused(&[view(DOWN), View { is_failing_over: true, ..view(DOWN) }]));
+    fn a_replica_is_skipped_only_while_no_sentinel_could_promote_it() {
+        assert!(is_skipped(&[view(DOWN), view(("master-host", "?"))]));
+        assert!(!is_skipped(&[view(DOWN), view(UP)]));
+        assert!(!is_skipped(&[view(("s-down-time", "100"))]));
+        assert!(!is_skipped(&[View { has_majority: false, ..view(DOWN) }]));
+        assert!(!is_skipped(&[view(DOWN), View { is_failing_over: true, ..view(DOWN) }]));
     }
 }

@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::discover::{self, Address};
-use super::primary::{Missed, Primary, Roster};
-use super::renewable::{Renewable, Staleness};
-use super::{Link, Purpose, sentinel};
-use crate::options::{RedisOptions, Topology};
+use super::node::Node;
+use super::primary::{MissedWrites, Primary, ReplicaSet};
+use super::refresh::{Refreshable, StaleFlag};
+use super::sentinel;
+use crate::options::{Purpose, RedisOptions, Topology};
 
 pub(super) const SLOTS: u16 = 16384;
 /// How often the sentinels are asked. A deposed primary takes writes for seconds, and none of them counts.
@@ -38,7 +39,7 @@ impl Layout {
     /// Changes when a slot moves to another server.
     pub(crate) fn digest(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.primaries.iter().for_each(|primary| primary.link.name().hash(&mut hasher));
+        self.primaries.iter().for_each(|primary| primary.node.name().hash(&mut hasher));
         self.owners.hash(&mut hasher);
         hasher.finish()
     }
@@ -47,16 +48,16 @@ impl Layout {
 pub(crate) struct Servers {
     options: RedisOptions,
     pub(super) purpose: Purpose,
-    seeds: Vec<Arc<Link>>,
+    seeds: Vec<Arc<Node>>,
     /// How to reach a server that a seed names, but for its address.
     template: ConnectionInfo,
-    named: Mutex<HashMap<Address, Arc<Link>>>,
-    layout: Renewable<Arc<Layout>>,
+    named: Mutex<HashMap<Address, Arc<Node>>>,
+    layout: Refreshable<Arc<Layout>>,
     /// Rotates the node that is asked first, so that one with a wrong view is not believed for ever.
-    turn: AtomicUsize,
+    rotation: AtomicUsize,
     /// Whether the keys of one script call must share a slot.
-    slots_apart: AtomicBool,
-    missed: Missed,
+    single_slot: AtomicBool,
+    missed: MissedWrites,
     generation: Arc<AtomicU64>,
     /// The digest of the last layout.
     digest: AtomicU64,
@@ -70,17 +71,17 @@ impl Servers {
             Topology::Standalone | Topology::Cluster => first.clone(),
         };
         let generation = Arc::default();
-        let seed = |seed: &ConnectionInfo| Arc::new(Link::new(seed.clone(), purpose, &generation));
+        let seed = |seed: &ConnectionInfo| Arc::new(Node::new(seed.clone(), purpose, &generation));
         let servers = Arc::new(Self {
             seeds: options.seeds.iter().map(seed).collect(),
-            slots_apart: AtomicBool::new(matches!(options.topology, Topology::Cluster)),
+            single_slot: AtomicBool::new(matches!(options.topology, Topology::Cluster)),
             options,
             purpose,
             template,
             named: Mutex::default(),
-            layout: Renewable::new(purpose),
-            turn: AtomicUsize::new(0),
-            missed: Missed::default(),
+            layout: Refreshable::new(purpose),
+            rotation: AtomicUsize::new(0),
+            missed: MissedWrites::default(),
             generation,
             digest: AtomicU64::new(0),
         });
@@ -100,11 +101,11 @@ impl Servers {
 
     /// Whether the keys of one script call must share a slot: in a cluster, and behind an endpoint that hides one.
     pub(crate) fn has_slots(&self) -> bool {
-        self.slots_apart.load(Ordering::Relaxed)
+        self.single_slot.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn keep_slots_apart(&self) {
-        self.slots_apart.store(true, Ordering::Relaxed);
+    pub(crate) fn require_single_slot(&self) {
+        self.single_slot.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn waits_for_replicas(&self) -> bool {
@@ -121,7 +122,7 @@ impl Servers {
         Ok(self.renewed_layout().await?.0)
     }
 
-    async fn renewed_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, Staleness), StoreError> {
+    async fn renewed_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, StaleFlag), StoreError> {
         // The sentinels are watched anyway.
         self.layout.discard_if(|_| self.clustered());
         self.known_layout().await
@@ -129,29 +130,30 @@ impl Servers {
 
     /// Checks every primary. One that is set up wrongly is named before one that is out of service.
     pub(crate) async fn check_fitness(self: &Arc<Self>) -> Result<(), StoreError> {
-        let (layout, staleness) = self.renewed_layout().await?;
+        let (layout, stale) = self.renewed_layout().await?;
         let check = async |primary: &Primary| {
-            let survey = primary.survey(&self.options).await?;
-            if primary.is_outdated_by(&survey) {
-                staleness.mark();
+            let status = primary.status(&self.options).await?;
+            if primary.is_outdated_by(&status) {
+                stale.mark();
             }
-            primary.check_replicas(&survey)
+            primary.check_replicas(&status)
         };
         let outcomes = join_all(layout.primaries.iter().map(|primary| check(primary))).await;
         let errors = outcomes.into_iter().filter_map(Result::err);
         errors.min_by_key(|error| error.kind() != StoreErrorKind::Setup).map_or(Ok(()), Err)
     }
 
-    pub(super) async fn known_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, Staleness), StoreError> {
+    pub(super) async fn known_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, StaleFlag), StoreError> {
         // A deposed primary comes back from a crash as a primary, and what it is given then is lost.
-        self.layout.discard_if(|layout| layout.primaries.iter().any(|primary| primary.link.has_hung_up()));
+        self.layout
+            .discard_if(|layout| layout.primaries.iter().any(|primary| primary.node.was_disconnected()));
         self.layout.get(|_| Arc::clone(self).discover()).await
     }
 
     /// The link to a server that another has named.
-    pub(super) fn link(&self, address: &Address) -> Arc<Link> {
+    pub(super) fn node(&self, address: &Address) -> Arc<Node> {
         let mut named = self.named.lock();
-        let link = named.entry(address.clone()).or_insert_with(|| {
+        let node = named.entry(address.clone()).or_insert_with(|| {
             let (host, port) = address.clone();
             let address = match self.template.addr().clone() {
                 ConnectionAddr::TcpTls { insecure, tls_params, .. } => {
@@ -159,29 +161,29 @@ impl Servers {
                 }
                 _ => ConnectionAddr::Tcp(host, port),
             };
-            Arc::new(Link::new(self.template.clone().set_addr(address), self.purpose, &self.generation))
+            Arc::new(Node::new(self.template.clone().set_addr(address), self.purpose, &self.generation))
         });
-        Arc::clone(link)
+        Arc::clone(node)
     }
 
     /// The primary that a redirection leads to.
-    pub(super) fn primary_at(&self, layout: &Layout, link: &Arc<Link>) -> Arc<Primary> {
-        let known = layout.primaries.iter().find(|primary| Arc::ptr_eq(&primary.link, link));
-        known.cloned().unwrap_or_else(|| Primary::new(Arc::clone(link), Roster::Unknown, &self.missed))
+    pub(super) fn primary_at(&self, layout: &Layout, node: &Arc<Node>) -> Arc<Primary> {
+        let known = layout.primaries.iter().find(|primary| Arc::ptr_eq(&primary.node, node));
+        known.cloned().unwrap_or_else(|| Primary::new(Arc::clone(node), ReplicaSet::Unknown, &self.missed))
     }
 
     async fn discover(self: Arc<Self>) -> Result<Arc<Layout>, StoreError> {
-        let single = |link, roster| Layout {
-            primaries: vec![Primary::new(link, roster, &self.missed)],
+        let single = |node, replica_set| Layout {
+            primaries: vec![Primary::new(node, replica_set, &self.missed)],
             owners: Vec::new(),
         };
         let layout = match &self.options.topology {
-            Topology::Standalone => single(Arc::clone(&self.seeds[0]), Roster::Counted),
+            Topology::Standalone => single(Arc::clone(&self.seeds[0]), ReplicaSet::Counted),
             Topology::Sentinel { service, .. } => {
-                let (primary, roster) =
+                let (primary, replica_set) =
                     sentinel::primary(&self.seeds, service, self.waits_for_replicas()).await?;
                 self.named.lock().retain(|address, _| *address == primary);
-                single(self.link(&primary), roster)
+                single(self.node(&primary), replica_set)
             }
             Topology::Cluster => self.discover_cluster().await?,
         };
@@ -194,8 +196,8 @@ impl Servers {
 
     async fn discover_cluster(&self) -> Result<Layout, StoreError> {
         let mut nodes: Vec<_> = self.seeds.iter().chain(self.named.lock().values()).cloned().collect();
-        let turn = self.turn.fetch_add(1, Ordering::Relaxed) % nodes.len();
-        nodes.rotate_left(turn);
+        let rotation = self.rotation.fetch_add(1, Ordering::Relaxed) % nodes.len();
+        nodes.rotate_left(rotation);
         let ranges = discover::slots(&nodes).await?;
 
         // A node that has just joined knows only some of the others, so its word is no reason to forget one.
@@ -206,17 +208,17 @@ impl Servers {
         }
         let mut layout = Layout { primaries: Vec::new(), owners: vec![0; usize::from(SLOTS)] };
         for range in &ranges {
-            let link = self.link(&range.primary);
-            let known = layout.primaries.iter().position(|primary| Arc::ptr_eq(&primary.link, &link));
+            let node = self.node(&range.primary);
+            let known = layout.primaries.iter().position(|primary| Arc::ptr_eq(&primary.node, &node));
             let index = known.unwrap_or_else(|| {
                 let promotable = range.replicas.iter().map(discover::name).collect();
-                let roster = Roster::Listed { promotable, excused: BTreeSet::new() };
-                layout.primaries.push(Primary::new(link, roster, &self.missed));
+                let replica_set = ReplicaSet::Listed { promotable, down: BTreeSet::new() };
+                layout.primaries.push(Primary::new(node, replica_set, &self.missed));
                 layout.primaries.len() - 1
             });
             layout.owners.get_mut(range.slots.clone()).unwrap_or_default().fill(index);
             // A replica can say who took over when its primary is gone.
-            range.replicas.iter().for_each(|replica| drop(self.link(replica)));
+            range.replicas.iter().for_each(|replica| drop(self.node(replica)));
         }
         Ok(layout)
     }
@@ -228,12 +230,12 @@ async fn watch_sentinels(servers: Weak<Servers>, service: String) {
         tokio::time::sleep(WATCH_INTERVAL).await;
         let Some(servers) = servers.upgrade() else { return };
         // While no sentinel answers, the primary that works is kept.
-        if let Ok((address, roster)) =
+        if let Ok((address, replica_set)) =
             sentinel::primary(&servers.seeds, &service, servers.waits_for_replicas()).await
         {
             servers.layout.discard_if(|layout| {
                 let known = layout.owner(0);
-                known.link.name() != discover::name(&address) || known.roster != roster
+                known.node.name() != discover::name(&address) || known.replica_set != replica_set
             });
         }
     }

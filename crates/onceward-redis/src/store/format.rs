@@ -36,7 +36,7 @@ pub(super) enum Writer {
 pub(super) fn front(write: &Write, writer: Writer) -> [u8; FRONT] {
     let result = result(write);
     let mut front = [0; FRONT];
-    front[..18].copy_from_slice(&held_by(write.owner));
+    front[..18].copy_from_slice(&running_prefix(write.owner));
     front[1] = match writer {
         _ if result.is_empty() => RUNNING,
         Writer::Set => DONE,
@@ -52,7 +52,7 @@ pub(super) fn result(write: &Write) -> &[u8] {
 }
 
 /// How this owner's running records start.
-pub(super) fn held_by(owner: Owner) -> [u8; 18] {
+pub(super) fn running_prefix(owner: Owner) -> [u8; 18] {
     let mut start = [FORMAT; 18];
     start[1] = RUNNING;
     start[2..].copy_from_slice(&owner.0);

@@ -1,10 +1,10 @@
 //! Redis as a store.
 
-mod audit;
 mod batch;
+mod checks;
+mod commands;
 mod format;
 mod scan;
-mod step;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use std::time::Duration;
 
 use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
 
-use crate::net::{Purpose, Servers};
-use crate::options::RedisOptions;
+use crate::net::Servers;
+use crate::options::{Purpose, RedisOptions};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// A result passes through Lua, and the server serves nobody else meanwhile.
-const LARGEST_RESULT: usize = 64 << 20;
+const MAX_RESULT_BYTES: usize = 64 << 20;
 
 /// Records in Redis or Valkey: one server, a primary that sentinels watch, or a cluster.
 ///
@@ -43,14 +43,14 @@ impl RedisStore {
         let options = options.into();
         let purpose = Purpose::Store { volatile: options.volatile };
         let servers = Servers::new(options, purpose)?;
-        let limit = tokio::time::timeout(OPEN_TIMEOUT, audit::admit(&servers)).await.map_err(|_| {
+        let limit = tokio::time::timeout(OPEN_TIMEOUT, checks::at_open(&servers)).await.map_err(|_| {
             StoreError::not_applied(format!(
                 "Redis at {} gave no answer in {OPEN_TIMEOUT:?}",
                 servers.options()
             ))
         })??;
         // The rest is room for the record's other fields.
-        let result_bytes = limit.map_or(LARGEST_RESULT, |limit| LARGEST_RESULT.min(limit - limit / 16));
+        let result_bytes = limit.map_or(MAX_RESULT_BYTES, |limit| MAX_RESULT_BYTES.min(limit - limit / 16));
         Ok(Self { servers, result_bytes })
     }
 }
@@ -69,7 +69,7 @@ impl Store for RedisStore {
     }
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        Box::pin(audit::durability(&self.servers))
+        Box::pin(checks::durability(&self.servers))
     }
 
     fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use onceward::store::{Durability, StoreError};
 use sqlx::{Executor, MySqlConnection, Row};
 
-use super::failure;
+use super::error::failure;
 
 /// These need no privilege, and leave out what the server does not have.
 const SETTINGS: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name IN \

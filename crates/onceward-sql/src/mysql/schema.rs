@@ -1,15 +1,15 @@
 //! Makes and upgrades the schema on MySQL.
 
-use onceward::store::{StoreError, StoreErrorKind};
+use onceward::store::StoreError;
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, Row};
 
-use super::{DEADLOCK, DUPLICATE_KEY, NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
-use crate::Table;
-use crate::held::may_not_migrate;
-use crate::table::Schema;
+use super::error::{DEADLOCK, DUPLICATE_KEY, NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
+use crate::common::server::migration_failure;
+use crate::common::table::{Schema, Table};
 
 pub(crate) fn schema(table: &Table) -> Schema {
-    let migrations = [include_str!("v1.sql")].map(|step| step.replace("{table}", &table.quoted('`', "")));
+    let migrations =
+        [include_str!("v1.sql")].map(|migration| migration.replace("{table}", &table.quoted('`', "")));
     Schema { versions: table.quoted('`', "_schema"), migrations: migrations.into() }
 }
 
@@ -21,14 +21,7 @@ pub(super) async fn migrate(connection: &mut MySqlConnection, table: &Table) -> 
         match connection.execute(AssertSqlSafe(script)).await {
             Ok(_) => break,
             Err(error) if matches!(error_number(&error), Some(DEADLOCK | DUPLICATE_KEY)) => {}
-            Err(error) => {
-                let error = failure(error);
-                return Err(if error.kind() == StoreErrorKind::Setup {
-                    may_not_migrate(error)
-                } else {
-                    error
-                });
-            }
+            Err(error) => return Err(migration_failure(failure(error))),
         }
     }
     Ok(())

@@ -5,27 +5,40 @@ use std::collections::HashMap;
 use std::fmt::Write as _;
 
 use onceward::Timestamp;
-use onceward::store::{Owner, Record, RecordId, StoreError, Version};
+use onceward::store::{Op, Owner, Record, RecordId, StoreError, Version};
 use sqlx::mysql::MySqlRow;
 use sqlx::{AssertSqlSafe, Executor, FromRow, MySqlConnection, Row as _};
 
-use super::failure;
-use crate::row::{self, COLUMNS, Row};
+use super::error::failure;
+use crate::common::error::not_applied;
+use crate::common::row::{self, COLUMNS, Row};
 
 /// The server's time in milliseconds. `UNIX_TIMESTAMP(NOW())` is ambiguous in a time zone with summer time.
 pub(super) const NOW: &str = "(TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) DIV 1000)";
 
 /// Ids in one `IN` list. MariaDB turns a list of 1,000 into a join, which may lock other rows.
-const LIST: usize = 500;
+const MAX_LIST_LEN: usize = 500;
 
 /// Room for a packet's header and its small parameters.
 const FRAMING: usize = 256;
 
 /// The most bytes of head and result that travel as text.
-const LARGEST_LITERAL: usize = 64 << 10;
+const MAX_LITERAL_BYTES: usize = 64 << 10;
 
 const ALL_BUT_HEAD: &str = "owner = VALUES(owner), result = VALUES(result), lease_until = VALUES(lease_until), \
     expires_at = VALUES(expires_at), done = VALUES(done), transactional = VALUES(transactional)";
+
+/// The statement that completes a claim in an application's transaction.
+pub(super) fn completion(table: &str) -> String {
+    format!(
+        "UPDATE {table} SET head = ?, result = ?, done = ?, lease_until = {NOW} + ?, expires_at = {NOW} + ? \
+         WHERE id = ? AND owner = ?"
+    )
+}
+
+pub(super) fn first_number(rows: &[MySqlRow]) -> sqlx::Result<u64> {
+    rows.first().ok_or(sqlx::Error::RowNotFound)?.try_get(0)
+}
 
 /// Reads the row of [`Script::insert_noting_duplicates`].
 pub(super) fn all_were_free(row: Option<&MySqlRow>) -> bool {
@@ -106,10 +119,18 @@ impl<'a> Script<'a> {
         self.for_ids(&format!("SELECT {COLUMNS}"), ids, locking)
     }
 
-    /// Reads who wrote each record last, committed or not. It works only outside a transaction.
-    pub(super) fn read_writers(&mut self, ids: &[RecordId]) -> &mut Self {
-        let select = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT id, owner, transactional";
-        self.for_ids(select, ids, &format!("AND NOT (done AND expires_at <= {NOW})"))
+    /// Reads the committed records with no lock, and who wrote each last, committed or not. It works only outside a
+    /// transaction, so it needs one of the store's own connections.
+    pub(super) async fn snapshot(
+        &mut self,
+        connection: &mut MySqlConnection,
+        ops: &[(usize, &Op)],
+    ) -> Result<Snapshot, StoreError> {
+        let ids: Vec<_> = ops.iter().map(|(_, op)| op.id).collect();
+        let writers = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED; SELECT id, owner, transactional";
+        self.read_time().for_ids(writers, &ids, &format!("AND NOT (done AND expires_at <= {NOW})"));
+        let rows = self.read(&ids, "").run(connection).await;
+        Snapshot::from_rows(rows.map_err(|error| not_applied(failure(error)))?)
     }
 
     /// Reads the records' versions, for [`versions`].
@@ -153,7 +174,7 @@ impl<'a> Script<'a> {
     }
 
     fn for_ids(&mut self, verb: &str, ids: &[RecordId], tail: &str) -> &mut Self {
-        for ids in ids.chunks(LIST) {
+        for ids in ids.chunks(MAX_LIST_LEN) {
             let list = ids.iter().map(|id| literal(&id.0)).collect::<Vec<_>>().join(",");
             // On a small table the optimizer would scan, and wait for the locks on other rows.
             self.push(&format!(
@@ -174,7 +195,7 @@ impl<'a> Script<'a> {
         let end = format!(" ON DUPLICATE KEY UPDATE {assignments}");
         let mut rows = String::new();
         for (id, record) in records {
-            if record.size() > LARGEST_LITERAL {
+            if record.size() > MAX_LITERAL_BYTES {
                 if !rows.is_empty() {
                     self.push(&format!("{start}{}{end}", std::mem::take(&mut rows)));
                 }
@@ -235,14 +256,15 @@ fn values(id: &RecordId, record: &Record, transactional: bool) -> String {
 
 /// What a script read.
 #[derive(Default)]
-pub(crate) struct Seen {
+#[allow(unreachable_pub, reason = "the sealed half of `Dialect` names it")]
+pub struct Snapshot {
     pub(super) now: Timestamp,
     pub(super) records: HashMap<RecordId, Record>,
     /// Each record's last writer, and whether that was an application's transaction.
     pub(super) writers: HashMap<RecordId, (Owner, bool)>,
 }
 
-impl Seen {
+impl Snapshot {
     /// The kinds of rows differ in width.
     pub(super) fn from_rows(rows: Vec<MySqlRow>) -> Result<Self, StoreError> {
         let mut seen = Self::default();

@@ -12,12 +12,15 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlRow, MySqlTransactionManager};
 use sqlx::{AssertSqlSafe, Executor, MySql, MySqlConnection};
 use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql};
 
-use super::plan::{Plan, Writes};
-use super::script::{NOW, Script, Seen, all_were_free, check_size};
-use super::{LOCK_WAIT_TIMEOUT, MysqlStore, error_number, failure, location};
-use crate::batch::Batch;
-use crate::row::millis;
-use crate::transaction::{Dialect, Hold, Holders, Isolation, Steps, guard_savepoint};
+use super::error::{LOCK_WAIT_TIMEOUT, error_number, failure};
+use super::script::{Script, Snapshot, all_were_free, check_size};
+use super::store::{MysqlStore, location};
+use super::writes::{PendingWrites, RowChanges};
+use crate::common::batch::Batch;
+use crate::common::server::millis;
+use crate::transaction::dialect::{Dialect, DialectOps, Isolation};
+use crate::transaction::locks::{LockTable, TxLocks};
+use crate::transaction::savepoints::guard_savepoint;
 
 const RESTORE_WAIT: &str = "SET innodb_lock_wait_timeout = @onceward_wait";
 const RESTORE_AUTOCOMMIT: &str = "SET autocommit = @onceward_autocommit";
@@ -29,95 +32,12 @@ fn limit_wait(wait: Duration) -> String {
     format!("SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
 }
 
-pub(super) fn completion(table: &str) -> String {
-    format!(
-        "UPDATE {table} SET head = ?, result = ?, done = ?, lease_until = {NOW} + ?, expires_at = {NOW} + ? \
-         WHERE id = ? AND owner = ?"
-    )
-}
-
 impl Dialect for MysqlStore {
     type Db = MySql;
 }
 
 impl MysqlStore {
-    /// Answers what the committed records and this process's other units decide.
-    async fn look_first(
-        &self,
-        batch: &mut Batch<'_>,
-        rivals: Rivals,
-        hold: &mut Hold,
-    ) -> Result<(), StoreError> {
-        let pending = batch.pending();
-        if pending.is_empty() {
-            return Ok(());
-        }
-        let mut loan = self.shared.connections.take().await?;
-        let seen = self.look(loan.connection(), &pending).await;
-        let seen = loan.finish(seen)?;
-        for (at, op) in pending {
-            // The uncommitted write may be this transaction's own, which only a read in it can tell.
-            let stored = seen.records.get(&op.id);
-            let outdated = seen.uncommitted(&op.id).is_some() && stored.is_none_or(|record| record.lapsed());
-            if !outdated && batch.judge(at, stored, seen.now).is_none() {
-                continue;
-            }
-            if !hold.take(op.id) && rivals == Rivals::Report {
-                batch.answer(at, Reply::Locked);
-            }
-        }
-        hold.seen = seen;
-        Ok(())
-    }
-
-    async fn claim_pending(
-        &self,
-        connection: &mut MySqlConnection,
-        batch: &mut Batch<'_>,
-        rivals: Rivals,
-        hold: &mut Hold,
-    ) -> Result<(), StoreError> {
-        let seen = std::mem::take(&mut hold.seen);
-        let (mut plan, reports) = (Plan::default(), rivals == Rivals::Report);
-        for (at, op) in batch.pending() {
-            plan.add(at, op, !(reports && seen.uncommitted(&op.id).is_some()), &seen);
-        }
-        if plan.only_inserts() {
-            // A locking read of many new rows can lock the gaps between them too, and so stall other keys.
-            let guard = guard_savepoint(MySqlTransactionManager::get_transaction_depth(connection));
-            let insert =
-                |script: &mut Script<'_>| _ = script.insert_noting_duplicates(plan.inserts()).push(&guard);
-            let Some(rows) = self.lock(connection, rivals, insert).await? else { return Ok(()) };
-            if all_were_free(rows.first()) {
-                hold.has_guard_savepoint = true;
-                batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Applied));
-                return Ok(());
-            }
-        }
-        let locking = if reports { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
-        let Some(rows) = self.lock(connection, rivals, |script| plan.lock(script, locking)).await? else {
-            return Ok(());
-        };
-        let locked = Seen::from_rows(rows)?;
-        let mut writes = Writes::default();
-        for (at, op) in plan.ops() {
-            // A row that the look showed with this owner is from an earlier claim in this transaction.
-            let is_new =
-                |made: &Record| seen.writers.get(&op.id).is_none_or(|(owner, _)| *owner != made.owner);
-            if plan.insert_of(&op.id).is_some_and(|made| locked.shows(&op.id, made) && is_new(made)) {
-                batch.answer(*at, Reply::Applied);
-            } else {
-                writes.judge(batch, *at, op, &locked);
-            }
-        }
-        self.script().overwrite(&writes.overwrites, true).run(connection).await.map_err(failure)?;
-        writes.positions.into_iter().for_each(|at| batch.answer(at, Reply::Applied));
-        if !reports {
-            // No row was skipped, so what is left are takeovers of records that are gone.
-            batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Refused));
-        }
-        Ok(())
-    }
+    crate::transaction::entry_points!(MySql);
 
     /// Runs statements that take locks. It gives their rows, or none if the wait ran out and nothing was written.
     async fn lock(
@@ -146,31 +66,30 @@ impl MysqlStore {
     }
 }
 
-impl Steps<MySqlConnection> for MysqlStore {
+impl DialectOps<MySqlConnection> for MysqlStore {
+    /// What `precheck` read, for the claim that follows it.
+    type State = Snapshot;
+
     const READS_FIRST: bool = true;
     // After a deadlock the transaction is gone with its savepoints, and `COMMIT` would succeed.
-    const PROBE: &'static str = "RELEASE SAVEPOINT onceward";
+    const ALIVE_CHECK: &'static str = "RELEASE SAVEPOINT onceward";
     const RESTORE: Option<&'static str> = Some(RESTORE_AUTOCOMMIT);
 
     fn failure(error: sqlx::Error) -> StoreError {
         failure(error)
     }
 
-    fn holders(&self) -> Holders {
-        self.shared.holders.clone()
+    fn lock_table(&self) -> LockTable {
+        self.shared.lock_table.clone()
     }
 
     fn location_through(&self, options: &MySqlConnectOptions) -> String {
         location(options, &self.shared.unquoted_table)
     }
 
-    fn contains<'a>(
-        &'a self,
-        connection: &'a mut MySqlConnection,
-        id: RecordId,
-    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+    async fn contains(&self, connection: &mut MySqlConnection, id: RecordId) -> Result<bool, StoreError> {
         let query = format!("SELECT 1 FROM {} WHERE id = x'{id}'", self.shared.table);
-        Box::pin(async { Ok(!connection.fetch_all(AssertSqlSafe(query)).await.map_err(failure)?.is_empty()) })
+        Ok(!connection.fetch_all(AssertSqlSafe(query)).await.map_err(failure)?.is_empty())
     }
 
     fn begin_statement(isolation: Option<Isolation>, _: bool) -> String {
@@ -186,7 +105,11 @@ impl Steps<MySqlConnection> for MysqlStore {
         Box::pin(async { connection.execute(AssertSqlSafe(script)).await.map(drop) })
     }
 
-    fn keep(connection: &mut MySqlConnection, depth: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>> {
+    fn release_savepoint(
+        connection: &mut MySqlConnection,
+        depth: usize,
+        lent: bool,
+    ) -> BoxFuture<'_, sqlx::Result<()>> {
         // A cancelled release would leave sqlx counting a savepoint that is gone. So the savepoint is moved to the end,
         // and sqlx's count goes down with no await, as it is rolled back to.
         let (release, again) = (commit_ansi_transaction_sql(depth), begin_ansi_transaction_sql(depth - 1));
@@ -203,43 +126,100 @@ impl Steps<MySqlConnection> for MysqlStore {
         })
     }
 
-    fn screen<'a>(
-        &'a self,
-        batch: &'a mut Batch<'_>,
+    /// Answers what the committed records and this process's other units decide.
+    async fn precheck(
+        &self,
+        batch: &mut Batch<'_>,
         rivals: Rivals,
-        hold: &'a mut Hold,
+        locks: &mut TxLocks<Snapshot>,
         _: bool,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.look_first(batch, rivals, hold))
+    ) -> Result<(), StoreError> {
+        let pending = batch.pending();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let mut pooled = self.shared.pool.acquire().await?;
+        let seen = self.script().snapshot(pooled.connection(), &pending).await;
+        let seen = pooled.finish(seen)?;
+        for (at, op) in pending {
+            // The uncommitted write may be this transaction's own, which only a read in it can tell.
+            let stored = seen.records.get(&op.id);
+            let outdated = seen.uncommitted(&op.id).is_some() && stored.is_none_or(|record| record.lapsed());
+            if !outdated && batch.evaluate(at, stored, seen.now).is_none() {
+                continue;
+            }
+            if !locks.try_lock(op.id) && rivals == Rivals::Report {
+                batch.answer(at, Reply::Locked);
+            }
+        }
+        locks.state = seen;
+        Ok(())
     }
 
-    fn claim<'a>(
-        &'a self,
-        connection: &'a mut MySqlConnection,
-        batch: &'a mut Batch<'_>,
+    async fn claim(
+        &self,
+        connection: &mut MySqlConnection,
+        batch: &mut Batch<'_>,
         rivals: Rivals,
-        hold: &'a mut Hold,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(self.claim_pending(connection, batch, rivals, hold))
+        locks: &mut TxLocks<Snapshot>,
+    ) -> Result<(), StoreError> {
+        let seen = std::mem::take(&mut locks.state);
+        let (mut writes, reports) = (PendingWrites::default(), rivals == Rivals::Report);
+        for (at, op) in batch.pending() {
+            writes.add(at, op, !(reports && seen.uncommitted(&op.id).is_some()), &seen);
+        }
+        if writes.inserts.len() == writes.ops.len() {
+            // A locking read of many new rows can lock the gaps between them too, and so stall other keys.
+            let guard = guard_savepoint(MySqlTransactionManager::get_transaction_depth(connection));
+            let insert =
+                |script: &mut Script<'_>| _ = script.insert_noting_duplicates(&writes.inserts).push(&guard);
+            let Some(rows) = self.lock(connection, rivals, insert).await? else { return Ok(()) };
+            if all_were_free(rows.first()) {
+                locks.has_guard_savepoint = true;
+                batch.answer_pending(Reply::Applied);
+                return Ok(());
+            }
+        }
+        let locking = if reports { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
+        let Some(rows) = self.lock(connection, rivals, |script| writes.lock(script, locking)).await? else {
+            return Ok(());
+        };
+        let locked = Snapshot::from_rows(rows)?;
+        let mut changes = RowChanges::default();
+        for (at, op) in &writes.ops {
+            // A row that the look showed with this owner is from an earlier claim in this transaction.
+            let is_new =
+                |made: &Record| seen.writers.get(&op.id).is_none_or(|(owner, _)| *owner != made.owner);
+            if writes.insert_of(&op.id).is_some_and(|made| locked.shows(&op.id, made) && is_new(made)) {
+                batch.answer(*at, Reply::Applied);
+            } else {
+                changes.evaluate(batch, *at, op, &locked);
+            }
+        }
+        self.script().overwrite(&changes.overwrites, true).run(connection).await.map_err(failure)?;
+        changes.positions.into_iter().for_each(|(at, _)| batch.answer(at, Reply::Applied));
+        if !reports {
+            // No row was skipped, so what is left are takeovers of records that are gone.
+            batch.answer_pending(Reply::Refused);
+        }
+        Ok(())
     }
 
-    fn complete<'a>(
-        &'a self,
-        connection: &'a mut MySqlConnection,
+    async fn complete(
+        &self,
+        connection: &mut MySqlConnection,
         id: RecordId,
-        write: &'a Write,
-    ) -> BoxFuture<'a, Result<bool, StoreError>> {
-        Box::pin(async move {
-            check_size(write.size(), self.shared.max_allowed_packet).map_err(failure)?;
-            let update = sqlx::query(self.shared.completion.clone())
-                .bind(&write.head[..])
-                .bind(write.result.as_deref())
-                .bind(write.result.is_some())
-                .bind(millis(write.lease))
-                .bind(millis(write.lease) + millis(write.keep))
-                .bind(&id.0[..])
-                .bind(&write.owner.0[..]);
-            Ok(update.execute(connection).await.map_err(failure)?.rows_affected() == 1)
-        })
+        write: &Write,
+    ) -> Result<bool, StoreError> {
+        check_size(write.size(), self.shared.max_allowed_packet).map_err(failure)?;
+        let update = sqlx::query(self.shared.completion.clone())
+            .bind(&write.head[..])
+            .bind(write.result.as_deref())
+            .bind(write.result.is_some())
+            .bind(millis(write.lease))
+            .bind(millis(write.lease) + millis(write.keep))
+            .bind(&id.0[..])
+            .bind(&write.owner.0[..]);
+        Ok(update.execute(connection).await.map_err(failure)?.rows_affected() == 1)
     }
 }

@@ -5,21 +5,21 @@ use std::time::Duration;
 use onceward::Timestamp;
 use onceward::store::{Action, Op, Reply, StoreError, Write};
 use sqlx::{PgConnection, Row as _, SqlStr};
-
 use tokio_postgres::types::Type;
 
-use super::error::{failure, sqlx_failure, stray_reply};
+use super::error::{failure, mismatched_reply, sqlx_failure};
+use super::housekeeping::NOW;
 use super::session::{Argument, Session};
-use crate::Table;
-use crate::batch::Batch;
-use crate::held::statement;
-use crate::row::{self, Row, millis};
+use crate::common::batch::Batch;
+use crate::common::row::{self, COLUMNS, Row};
+use crate::common::server::{millis, statement};
+use crate::common::table::Table;
 
 /// How often operations are tried whose record changed under them.
-pub(super) const ROUNDS: usize = 8;
+pub(super) const MAX_ROUNDS: usize = 8;
 
 /// How long a row is awaited whose holder has not announced it: another batch in its commit, or a large inbox poll.
-pub(super) const SHORT_WAIT: Duration = Duration::from_millis(250);
+pub(super) const ROW_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The function's `mode` and `wait_ms`.
 #[derive(Clone, Copy)]
@@ -41,6 +41,20 @@ impl Function {
         ));
         Self { statement, table }
     }
+}
+
+/// An upsert, because an `UPDATE` would read the index, and at SERIALIZABLE conflict with the claims of its neighbours.
+/// A transaction with no id is not the one that made the claim, and writes nothing. It names its table for the reason
+/// that a batch does.
+pub(super) fn completion(table: &Table) -> String {
+    let table = table.quoted('"', "");
+    format!(
+        "INSERT INTO {table} AS r ({COLUMNS}) SELECT $1, $2, $3, $4, {NOW} + $5, {NOW} + $5 + $6 \
+         WHERE pg_current_xact_id_if_assigned() IS NOT NULL \
+         ON CONFLICT (id) DO UPDATE SET head = excluded.head, result = excluded.result, \
+         lease_until = excluded.lease_until, expires_at = excluded.expires_at WHERE r.owner = excluded.owner \
+         RETURNING '{table}'::text"
+    )
 }
 
 /// The function's row for one operation.
@@ -195,12 +209,12 @@ impl<'a> Round<'a> {
     }
 
     /// Gives the batch its replies. It leaves pending the claims that met an expired record, and what lost a race.
-    pub(super) fn settle(self, mut answers: Vec<Answer>, batch: &mut Batch<'_>) -> Result<(), StoreError> {
+    pub(super) fn resolve(self, mut answers: Vec<Answer>, batch: &mut Batch<'_>) -> Result<(), StoreError> {
         answers.sort_unstable_by(|a, b| a.row.0.cmp(&b.row.0));
         if !answers.iter().map(|answer| &answer.row.0[..]).eq(self.ids)
             || answers.iter().any(|answer| answer.table != self.function.table)
         {
-            return Err(stray_reply());
+            return Err(mismatched_reply());
         }
         for ((at, _), answer) in self.pending.into_iter().zip(answers) {
             if answer.written {
@@ -209,7 +223,8 @@ impl<'a> Round<'a> {
             }
             let now = Timestamp(answer.read_at);
             let stored = answer.present.then(|| row::record(answer.row, now)).transpose()?;
-            if batch.judge(at, stored.as_ref().map(|(_, record)| record), now).is_some() && answer.blocked {
+            if batch.evaluate(at, stored.as_ref().map(|(_, record)| record), now).is_some() && answer.blocked
+            {
                 batch.answer(at, Reply::Locked);
             }
         }
@@ -228,7 +243,7 @@ mod tests {
         let function = Function::new(&Table::default());
         let ops =
             [1, 2].map(|byte| Op { id: RecordId([byte; 32]), action: Action::Release(Owner::random()) });
-        let settle = |rows: &[(u8, &str)]| {
+        let resolve = |rows: &[(u8, &str)]| {
             let answers = rows.iter().map(|(byte, table)| Answer {
                 row: (vec![*byte; 32], Vec::new(), Vec::new(), None, 0, 0),
                 written: true,
@@ -239,15 +254,15 @@ mod tests {
                 server_start: 0.0,
             });
             let mut batch = Batch::new(&ops);
-            let round = Round::new(&function, &batch, Mode("leased", SHORT_WAIT), true);
-            round.settle(answers.collect(), &mut batch).map(|()| batch.finish())
+            let round = Round::new(&function, &batch, Mode("leased", ROW_LOCK_TIMEOUT), true);
+            round.resolve(answers.collect(), &mut batch).map(|()| batch.finish())
         };
         let ours = function.table.as_str();
-        assert_eq!(settle(&[(2, ours), (1, ours)]).unwrap(), [Reply::Applied, Reply::Applied]);
+        assert_eq!(resolve(&[(2, ours), (1, ours)]).unwrap(), [Reply::Applied, Reply::Applied]);
         for rows in
             [&[][..], &[(1, ours)], &[(1, ours), (1, ours)], &[(1, ours), (3, ours)], &[(1, "a"), (2, "a")]]
         {
-            assert!(settle(rows).is_err(), "{rows:?}");
+            assert!(resolve(rows).is_err(), "{rows:?}");
         }
     }
 }

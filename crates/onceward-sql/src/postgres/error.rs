@@ -7,16 +7,19 @@ use onceward::store::{StoreError, StoreErrorKind};
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use tokio_postgres::error::Severity;
 
-use crate::held::driver_failure;
+use crate::common::error::{not_applied, with_kind};
+use crate::common::server::driver_failure;
 
 /// An error on one of the store's own connections.
 pub(super) fn failure(error: tokio_postgres::Error) -> StoreError {
-    match error.as_db_error() {
-        Some(error) => {
-            refusal(error.code().code(), error.message(), error.parsed_severity() == Some(Severity::Error))
+    let converted = match (error.as_db_error(), error.source()) {
+        (Some(db), _) => {
+            refusal(db.code().code(), db.message(), db.parsed_severity() == Some(Severity::Error))
         }
-        None => StoreError::uncertain(describe(&error)),
-    }
+        (None, Some(cause)) => StoreError::uncertain(format!("PostgreSQL: {error}: {cause}")),
+        (None, None) => StoreError::uncertain(format!("PostgreSQL: {error}")),
+    };
+    converted.with_source(error)
 }
 
 /// An error in making such a connection, which has carried no write.
@@ -29,21 +32,21 @@ pub(super) fn connect_failure(error: tokio_postgres::Error) -> StoreError {
         None => false,
     };
     match failure(error) {
-        error if is_setup || error.kind() == StoreErrorKind::Setup => StoreError::setup(error),
-        error => StoreError::not_applied(error),
+        error if is_setup || error.kind() == StoreErrorKind::Setup => with_kind(StoreErrorKind::Setup, error),
+        error => not_applied(error),
     }
 }
 
 /// An error on a connection of the application's.
 pub(super) fn sqlx_failure(error: sqlx::Error) -> StoreError {
     match error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>()) {
-        Some(error) => refusal(error.code(), error.message(), error.severity() == PgSeverity::Error),
+        Some(db) => refusal(db.code(), db.message(), db.severity() == PgSeverity::Error).with_source(error),
         None => driver_failure("PostgreSQL", error),
     }
 }
 
 /// A reply that does not fit what was sent, and so says nothing of what was written.
-pub(super) fn stray_reply() -> StoreError {
+pub(super) fn mismatched_reply() -> StoreError {
     StoreError::uncertain(
         "PostgreSQL: the reply is not that of the statement that was sent; behind a pooler that does not track \
          prepared statements, give your pool statement-cache-capacity=0",
@@ -61,11 +64,4 @@ fn refusal(code: &str, message: &str, session_goes_on: bool) -> StoreError {
         _ => StoreErrorKind::NotApplied,
     };
     StoreError::new(kind, format!("PostgreSQL: {message} ({code})"))
-}
-
-fn describe(error: &tokio_postgres::Error) -> String {
-    match error.source() {
-        Some(cause) => format!("PostgreSQL: {error}: {cause}"),
-        None => format!("PostgreSQL: {error}"),
-    }
 }

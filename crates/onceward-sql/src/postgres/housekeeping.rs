@@ -4,9 +4,9 @@ use onceward::Timestamp;
 use onceward::store::{Page, Record, RecordId, Scan, StoreError};
 use tokio_postgres::SimpleQueryRow;
 
-use super::error::stray_reply;
-use super::pool::Pool;
-use crate::row::{self, COLUMNS, LISTED_COLUMNS, Window};
+use super::error::mismatched_reply;
+use super::pool::ConnectionPool;
+use crate::common::row::{self, COLUMNS, LISTED_COLUMNS, ScanRange};
 
 /// The server's time in milliseconds. `now()` would stand still in a transaction.
 pub(super) const NOW: &str = "floor(date_part('epoch', statement_timestamp()) * 1000)::bigint";
@@ -17,15 +17,15 @@ const PREAMBLE: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCA
     SET LOCAL lock_timeout = '1s'; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL jit = off; SET LOCAL synchronous_commit = local;";
 
-pub(super) async fn scan(pool: &Pool, table: &str, scan: &Scan) -> Result<Page, StoreError> {
-    let window = Window::of(scan);
+pub(super) async fn scan(pool: &ConnectionPool, table: &str, scan: &Scan) -> Result<Page, StoreError> {
+    let range = ScanRange::of(scan);
     let source = if scan.lapsed_only {
         // OFFSET keeps the planner from walking all ids for the sake of their order.
         format!("(SELECT {COLUMNS} FROM {table} WHERE result IS NULL AND lease_until <= {NOW} OFFSET 0) r")
     } else {
         table.into()
     };
-    let (after, last, limit) = (hex::encode(&window.after), hex::encode(&window.last), window.limit);
+    let (after, last, limit) = (hex::encode(&range.after), hex::encode(&range.last), range.limit);
     let script = format!(
         "{PREAMBLE} SELECT encode(id, 'hex'), encode(owner, 'hex'), encode(head, 'hex'), encode(result, 'hex'), \
          lease_until, expires_at, {NOW} FROM (SELECT {LISTED_COLUMNS} FROM {source} WHERE expires_at > {NOW} \
@@ -33,10 +33,10 @@ pub(super) async fn scan(pool: &Pool, table: &str, scan: &Scan) -> Result<Page, 
          ORDER BY id LIMIT {limit}) AS page ({COLUMNS}) ORDER BY id"
     );
     let rows = pool.fetch(&script).await?;
-    Ok(window.page(rows.iter().map(record).collect::<Result<_, _>>()?))
+    Ok(range.page(rows.iter().map(record).collect::<Result<_, _>>()?))
 }
 
-pub(super) async fn sweep(pool: &Pool, table: &str, limit: usize) -> Result<usize, StoreError> {
+pub(super) async fn sweep(pool: &ConnectionPool, table: &str, limit: usize) -> Result<usize, StoreError> {
     let limit = limit.min(i32::MAX as usize);
     let [done, open] = ["NOT NULL", "NULL"].map(|state| {
         format!(
@@ -50,14 +50,14 @@ pub(super) async fn sweep(pool: &Pool, table: &str, limit: usize) -> Result<usiz
          SELECT count(*) FROM gone"
     );
     let rows = pool.fetch(&script).await?;
-    rows.first().and_then(|row| text(row, 0)?.parse().ok()).ok_or_else(stray_reply)
+    rows.first().and_then(|row| text(row, 0)?.parse().ok()).ok_or_else(mismatched_reply)
 }
 
 fn record(found: &SimpleQueryRow) -> Result<(RecordId, Record), StoreError> {
     let bytes = |index| hex::decode(text(found, index)?).ok();
     let number = |index| text(found, index)?.parse::<i64>().ok();
     let read = || Some(((bytes(0)?, bytes(1)?, bytes(2)?, bytes(3), number(4)?, number(5)?), number(6)?));
-    let (row, now) = read().ok_or_else(stray_reply)?;
+    let (row, now) = read().ok_or_else(mismatched_reply)?;
     row::record(row, Timestamp(now))
 }
 

@@ -16,19 +16,17 @@ use tokio_postgres::SimpleQueryRow;
 
 use super::session::Session;
 use super::settings::{Host, address};
+use crate::common::server::{MAX_IDLE_WITHOUT_PING, PING_TIMEOUT};
 
 /// Enough for an engine's lanes, a large write, a sweep and a scan. They are opened only as they are needed. With the
 /// spare one there are eight.
-const MOST: usize = 7;
-/// A connection that was idle for longer may have been lost, and is pinged before it carries a write.
-const TRUSTED_IDLE: Duration = Duration::from_millis(500);
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_CONNECTIONS: usize = 7;
 /// How long a host is tried alone. A silent one would otherwise use up the engine's patience at every call.
-const HEAD_START: Duration = Duration::from_millis(500);
+const NEXT_HOST_DELAY: Duration = Duration::from_millis(500);
 /// The driver's buffers never shrink, so a connection that has carried more than this at once is closed.
-const LARGEST_BUFFER: usize = 16 << 20;
+const MAX_BUFFER_BYTES: usize = 16 << 20;
 
-pub(super) struct Pool {
+pub(super) struct ConnectionPool {
     hosts: Vec<Arc<Host>>,
     /// The host that was last reached, which is tried first.
     current: AtomicUsize,
@@ -42,19 +40,19 @@ pub(super) struct Pool {
 }
 
 /// A connection in use. Unless it is handed back it is closed, and counts against the limit until that is done.
-pub(super) struct Loan<'a> {
+pub(super) struct PooledConnection<'a> {
     taken: Option<(Session, OwnedSemaphorePermit)>,
-    pool: &'a Pool,
-    is_bloated: bool,
+    pool: &'a ConnectionPool,
+    is_oversized: bool,
 }
 
-impl Pool {
+impl ConnectionPool {
     pub(super) fn new(hosts: Vec<Host>) -> Self {
         Self {
             hosts: hosts.into_iter().map(Arc::new).collect(),
             current: AtomicUsize::new(0),
             idle: Mutex::default(),
-            permits: Arc::new(Semaphore::new(MOST)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             spare: Arc::default(),
             generation: AtomicU64::new(0),
             server_start: AtomicU64::new(0),
@@ -79,32 +77,32 @@ impl Pool {
         }
     }
 
-    pub(super) async fn take(&self) -> Result<Loan<'_>, StoreError> {
+    pub(super) async fn acquire(&self) -> Result<PooledConnection<'_>, StoreError> {
         let permit = self.permits.clone().acquire_owned().await.map_err(StoreError::not_applied)?;
         let session = match self.reuse().await {
             Some(session) => session,
             // Boxed, since every batch's future would otherwise have room for it.
             None => Box::pin(self.connect()).await?,
         };
-        Ok(Loan { taken: Some((session, permit)), pool: self, is_bloated: false })
+        Ok(PooledConnection { taken: Some((session, permit)), pool: self, is_oversized: false })
     }
 
     /// Runs a script, which is one transaction, and gives its rows as text.
     pub(super) async fn fetch(&self, script: &str) -> Result<Vec<SimpleQueryRow>, StoreError> {
-        let loan = self.take().await?;
-        let rows = loan.session().run(script).await;
-        loan.finish(rows)
+        let pooled = self.acquire().await?;
+        let rows = pooled.session().run(script).await;
+        pooled.finish(rows)
     }
 
     async fn reuse(&self) -> Option<Session> {
         let (session, since) = self.idle.lock().pop()?;
-        let is_sound = !session.is_closed()
-            && (since.elapsed() < TRUSTED_IDLE
+        let is_usable = !session.is_closed()
+            && (since.elapsed() < MAX_IDLE_WITHOUT_PING
                 || matches!(timeout(PING_TIMEOUT, session.run("")).await, Ok(Ok(_))));
-        if !is_sound {
+        if !is_usable {
             self.idle.lock().clear();
         }
-        is_sound.then_some(session)
+        is_usable.then_some(session)
     }
 
     async fn connect(&self) -> Result<Session, StoreError> {
@@ -115,7 +113,7 @@ impl Pool {
             if let Some(index) = untried.next() {
                 attempts.push(async move { (index, Session::connect(&self.hosts[index]).await) });
             }
-            match timeout(HEAD_START, attempts.next()).await {
+            match timeout(NEXT_HOST_DELAY, attempts.next()).await {
                 Ok(Some((index, Ok(session)))) => {
                     self.current.store(index, SeqCst);
                     self.generation.fetch_add(1, SeqCst);
@@ -133,21 +131,21 @@ impl Pool {
     }
 }
 
-impl Loan<'_> {
+impl PooledConnection<'_> {
     pub(super) fn session(&self) -> &Session {
-        &self.taken.as_ref().expect("a loan has its connection until it ends").0
+        &self.taken.as_ref().expect("it has its connection until it is dropped").0
     }
 
     /// Notes the size of a request or a reply.
-    pub(super) fn carried(&mut self, bytes: usize) {
-        self.is_bloated |= bytes > LARGEST_BUFFER;
+    pub(super) fn note_size(&mut self, bytes: usize) {
+        self.is_oversized |= bytes > MAX_BUFFER_BYTES;
     }
 
     /// Hands the connection back after a success.
     pub(super) fn finish<T>(mut self, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
         if outcome.is_ok()
             && let Some((session, _permit)) = self.taken.take()
-            && !self.is_bloated
+            && !self.is_oversized
         {
             self.pool.idle.lock().push((session, Instant::now()));
         }
@@ -155,7 +153,7 @@ impl Loan<'_> {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for PooledConnection<'_> {
     fn drop(&mut self) {
         let Some((session, permit)) = self.taken.take() else { return };
         // The others lead to the same server, which may have stalled, restarted or become a replica.

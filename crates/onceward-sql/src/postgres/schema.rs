@@ -1,20 +1,20 @@
 //! Makes and upgrades the schema on PostgreSQL.
 
-use onceward::store::{StoreError, StoreErrorKind};
+use onceward::store::StoreError;
 use tokio_postgres::types::FromSqlOwned;
 
-use super::error::{failure, stray_reply};
+use super::error::{failure, mismatched_reply};
 use super::session::Session;
-use crate::Table;
-use crate::held::may_not_migrate;
-use crate::table::Schema;
+use crate::common::server::migration_failure;
+use crate::common::table::{Schema, Table};
 
 /// The advisory lock that migrations share: "once" and "ward" in ASCII. A pair can't collide with a record's lock.
 const MIGRATION_LOCK: &str = "SELECT pg_advisory_xact_lock(1869505381, 2002874980)";
 
 pub(crate) fn schema(table: &Table) -> Schema {
-    let migrations = [include_str!("v1.sql"), include_str!("v2.sql")].map(|step| {
-        step.replace("{table}", &table.quoted('"', ""))
+    let migrations = [include_str!("v1.sql"), include_str!("v2.sql")].map(|migration| {
+        migration
+            .replace("{table}", &table.quoted('"', ""))
             .replace("{apply}", &table.quoted('"', "_apply"))
             .replace("{write}", &table.quoted('"', "_write"))
             .replace("{batch}", &table.quoted('"', "_batch"))
@@ -32,10 +32,7 @@ pub(super) async fn migrate(session: &Session, table: &Table) -> Result<(), Stor
     // Concurrent `CREATE TABLE IF NOT EXISTS` statements can fail, and a snapshot from before the lock would be stale.
     session.run(&format!("BEGIN ISOLATION LEVEL READ COMMITTED; {MIGRATION_LOCK}")).await?;
     if let Some(script) = schema.upgrade(version(session, &schema).await?)? {
-        session.run(&script).await.map_err(|error| match error.kind() {
-            StoreErrorKind::Setup => may_not_migrate(error),
-            _ => error,
-        })?;
+        session.run(&script).await.map_err(migration_failure)?;
     }
     session.run("COMMIT").await.map(drop)
 }
@@ -48,5 +45,5 @@ async fn version(session: &Session, schema: &Schema) -> Result<i64, StoreError> 
 }
 
 async fn value<T: FromSqlOwned>(session: &Session, query: &str) -> Result<T, StoreError> {
-    session.query(query, &[]).await?.first().ok_or_else(stray_reply)?.try_get(0).map_err(failure)
+    session.query(query, &[]).await?.first().ok_or_else(mismatched_reply)?.try_get(0).map_err(failure)
 }

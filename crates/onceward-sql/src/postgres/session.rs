@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use onceward::store::{Owner, StoreError};
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{AsyncMessage, Client, Row, SimpleQueryMessage, SimpleQueryRow};
@@ -16,8 +16,8 @@ use super::error::{connect_failure, failure};
 use super::settings::Host;
 
 /// How long a commit that nobody awaits may go on before it is cancelled. The pause doubles with each try.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The server's function that warns when a commit stops waiting for its standby. The warning has no code of its own,
@@ -28,33 +28,26 @@ pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(super) struct Session {
     client: Client,
-    driver: Driver,
+    /// The task that reads and writes the socket. Dropping the set aborts it, which closes the socket.
+    driver: JoinSet<()>,
     host: Arc<Host>,
     /// A comment that starts each of its statements, by which their backend is found, also behind a pooler.
     tag: String,
     unconfirmed: Arc<AtomicBool>,
 }
 
-/// The task that reads and writes the socket. Dropping it closes that.
-struct Driver(JoinHandle<()>);
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 impl Session {
     pub(super) async fn connect(host: &Arc<Host>) -> Result<Self, StoreError> {
         // The driver's own limit covers neither TLS nor the login.
-        let patience = host.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
-        let (client, mut connection) = timeout(patience, host.config.connect(host.tls.connector.clone()))
+        let limit = host.config.get_connect_timeout().copied().unwrap_or(Duration::MAX);
+        let (client, mut connection) = timeout(limit, host.config.connect(host.tls.connector.clone()))
             .await
-            .map_err(|_| StoreError::not_applied(format!("PostgreSQL: no connection within {patience:?}")))?
+            .map_err(|_| StoreError::not_applied(format!("PostgreSQL: no connection within {limit:?}")))?
             .map_err(connect_failure)?;
         let unconfirmed = Arc::new(AtomicBool::new(false));
         let flag = unconfirmed.clone();
-        let driver = tokio::spawn(async move {
+        let mut driver = JoinSet::new();
+        driver.spawn(async move {
             // A notice is seen here before the reply that follows it is handed on.
             while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                 if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some(STANDBY_WAIT)) {
@@ -63,7 +56,7 @@ impl Session {
             }
         });
         let tag = format!("/* onceward {} */", hex::encode(Owner::random().0));
-        Ok(Self { client, driver: Driver(driver), host: host.clone(), tag, unconfirmed })
+        Ok(Self { client, driver, host: host.clone(), tag, unconfirmed })
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -108,18 +101,18 @@ impl Session {
         // With no client left, the driver ends after the last reply.
         drop(client);
         let cancelling = async {
-            let mut pause = FIRST_PAUSE;
+            let mut pause = MIN_BACKOFF;
             loop {
                 sleep(pause).await;
                 let _spare = spare.lock().await;
                 if let Ok(Err(error)) = timeout(CANCEL_TIMEOUT, cancel_standby_wait(&host, &tag)).await {
                     tracing::debug!(%error, "can't look for a commit that waits for the standby");
                 }
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                pause = (pause * 2).min(MAX_BACKOFF);
             }
         };
         tokio::select! {
-            _ = &mut driver.0 => {}
+            _ = driver.join_next() => {}
             () = cancelling => {}
         }
     }

@@ -201,8 +201,8 @@ impl Parameters {
         self.given.insert(name.into(), value.into());
     }
 
-    fn get(&self, name: &str, stand_in: Option<&str>) -> Option<String> {
-        self.given.get(name).cloned().or_else(|| variable(stand_in?))
+    fn get(&self, name: &str, variable_name: Option<&str>) -> Option<String> {
+        self.given.get(name).cloned().or_else(|| variable(variable_name?))
     }
 
     /// The options that sqlx knows.
@@ -232,8 +232,8 @@ impl Parameters {
         if has_peers {
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        for (name, stand_in) in OWN_OPTIONS {
-            let Some(value) = self.get(name, stand_in) else { continue };
+        for (name, variable_name) in OWN_OPTIONS {
+            let Some(value) = self.get(name, variable_name) else { continue };
             let one_of = |values| Err(invalid(format!("{name} must be {values}")));
             let seconds = || number::<u16>(name, &value).map(|seconds| Duration::from_secs(seconds.into()));
             match (name, value.as_str()) {

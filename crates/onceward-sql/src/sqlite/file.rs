@@ -9,28 +9,27 @@ use onceward::store::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use rusqlite::{Connection, Error, ErrorCode, OpenFlags, TransactionBehavior};
 
-use crate::Table;
-use crate::row::malformed;
-use crate::table::Schema;
-use crate::target::OPEN_TIMEOUT;
+use crate::common::row::malformed;
+use crate::common::table::{Schema, Table};
+use crate::common::url::OPEN_TIMEOUT;
 
 /// How long a connection waits for SQLite's one write lock.
 pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Earlier versions can corrupt a WAL database that several connections share.
-const OLDEST_SAFE: i32 = 3_051_003;
+const MIN_VERSION: i32 = 3_051_003;
 
 pub(crate) fn schema(table: &Table) -> Result<Schema, StoreError> {
     if table.schema.is_some() {
         return Err(StoreError::setup("SQLite has no schemas: leave `schema` out"));
     }
-    let migrations = [include_str!("v1.sql")].map(|step| step.replace("{name}", &table.name));
+    let migrations = [include_str!("v1.sql")].map(|migration| migration.replace("{name}", &table.name));
     Ok(Schema { versions: table.quoted('"', "_schema"), migrations: migrations.into() })
 }
 
 /// Makes the file and its schema if need be, and gives the first connection.
 pub(super) fn prepare(path: &Path, table: &Table) -> Result<Connection, StoreError> {
-    if rusqlite::version_number() < OLDEST_SAFE {
+    if rusqlite::version_number() < MIN_VERSION {
         let version = rusqlite::version();
         return Err(StoreError::setup(format!(
             "SQLite {version} can corrupt a shared database: update libsqlite3-sys to get 3.51.3 or later"
@@ -123,7 +122,8 @@ pub(super) fn failure(error: Error) -> StoreError {
     use ErrorCode::*;
     let kind = match error.sqlite_error_code() {
         Some(DatabaseBusy) => {
-            return StoreError::not_applied("another connection holds the SQLite database's write lock");
+            return StoreError::not_applied("another connection holds the SQLite database's write lock")
+                .with_source(error);
         }
         Some(NotADatabase | ReadOnly | CannotOpen | PermissionDenied | DatabaseCorrupt) => {
             StoreErrorKind::Setup
@@ -133,5 +133,5 @@ pub(super) fn failure(error: Error) -> StoreError {
         None if matches!(error, Error::InvalidColumnType(..)) => return malformed(error),
         _ => StoreErrorKind::NotApplied,
     };
-    StoreError::new(kind, format!("SQLite: {error}"))
+    StoreError::new(kind, format!("SQLite: {error}")).with_source(error)
 }

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use sqlx::{AssertSqlSafe, Executor, Row, SqliteConnection};
 
 /// How long one try occupies the connection's thread, which nothing can cancel.
-const TRY: Duration = Duration::from_millis(50);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(50);
 /// Plain `SQLITE_BUSY`, and its form during another connection's recovery. A stale snapshot has a code of its own.
-const HELD: [&str; 2] = ["5", "261"];
+const BUSY_CODES: [&str; 2] = ["5", "261"];
 
 /// Runs `write` until it gets the lock, and says whether it did within `wait`.
 pub(super) async fn take(
@@ -18,12 +18,13 @@ pub(super) async fn take(
 ) -> sqlx::Result<bool> {
     let started = Instant::now();
     let millis = connection.fetch_one("PRAGMA busy_timeout").await?.try_get(0)?;
-    let borrowed = OwnTimeout { connection, millis };
+    let borrowed = RestoreTimeout { connection, millis };
     loop {
-        let millis = wait.saturating_sub(started.elapsed()).min(TRY).as_millis();
+        let millis = wait.saturating_sub(started.elapsed()).min(ATTEMPT_TIMEOUT).as_millis();
         let script = AssertSqlSafe(format!("PRAGMA busy_timeout = {millis}; {write}"));
         match borrowed.connection.execute(script).await {
-            Err(sqlx::Error::Database(error)) if error.code().is_some_and(|code| HELD.contains(&&*code)) => {}
+            Err(sqlx::Error::Database(error))
+                if error.code().is_some_and(|code| BUSY_CODES.contains(&&*code)) => {}
             outcome => return outcome.map(|_| true),
         }
         if started.elapsed() >= wait {
@@ -35,12 +36,12 @@ pub(super) async fn take(
 }
 
 /// Puts the connection's own timeout back, also when the wait is cancelled.
-struct OwnTimeout<'c> {
+struct RestoreTimeout<'c> {
     connection: &'c mut SqliteConnection,
     millis: i64,
 }
 
-impl Drop for OwnTimeout<'_> {
+impl Drop for RestoreTimeout<'_> {
     fn drop(&mut self) {
         // One poll hands the statement to the connection's thread.
         let mut restoring =

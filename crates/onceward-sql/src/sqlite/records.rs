@@ -8,9 +8,9 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Transaction, Tran
 
 use super::file::{BUSY_TIMEOUT, failure, is_busy};
 use super::reserve::{Reserve, WriteError};
-use super::worker::Gone;
-use crate::Table;
-use crate::row::{self, COLUMNS, LISTED_COLUMNS, Row, Window};
+use super::worker::IsCancelled;
+use crate::common::row::{self, COLUMNS, LISTED_COLUMNS, Row, ScanRange};
+use crate::common::table::Table;
 
 /// How often a writer tries for the lock. SQLite's own waiting backs off to 100 ms, and starves beside a busy
 /// process.
@@ -87,10 +87,10 @@ impl Records {
         new_keys: NewKeys,
         reserve: &Reserve,
         clock: &dyn Clock,
-        gone: Gone<'_>,
+        is_cancelled: IsCancelled<'_>,
     ) -> Result<Vec<Reply>, WriteError> {
-        let transaction = self.lock(BUSY_TIMEOUT, gone)?;
-        if gone() {
+        let transaction = self.lock(BUSY_TIMEOUT, is_cancelled)?;
+        if is_cancelled() {
             return Err(StoreError::not_applied("the caller has gone").into());
         }
         let (now, bytes_before, mut has_new_keys) = (clock.now(), self.database_bytes()?, false);
@@ -144,10 +144,15 @@ impl Records {
     }
 
     /// Deletes expired rows. While another connection writes, it leaves them for the next sweep.
-    pub(super) fn sweep(&self, limit: usize, now: Timestamp, gone: Gone<'_>) -> Result<usize, WriteError> {
+    pub(super) fn sweep(
+        &self,
+        limit: usize,
+        now: Timestamp,
+        is_cancelled: IsCancelled<'_>,
+    ) -> Result<usize, WriteError> {
         /// Long enough to get between the batches of another process.
         const WAIT: Duration = Duration::from_millis(50);
-        let transaction = match self.lock(WAIT, gone) {
+        let transaction = match self.lock(WAIT, is_cancelled) {
             Err(error) if is_busy(&error) => return Ok(0),
             other => other?,
         };
@@ -170,7 +175,7 @@ impl Records {
 
     pub(super) fn scan(
         &self,
-        window: &Window,
+        range: &ScanRange,
         lapsed_only: bool,
         now: Timestamp,
     ) -> Result<Page, StoreError> {
@@ -180,10 +185,9 @@ impl Records {
              AND length(id) = 32 ORDER BY id LIMIT ?4"
         ))?;
         let rows = select
-            .query_map(params![now.0, window.after, window.last, window.limit as i64], |row| decode(row, now))
+            .query_map(params![now.0, range.after, range.last, range.limit as i64], |row| decode(row, now))
             .map_err(failure)?;
-        Ok(window
-            .page(rows.map(|found| row::record(found.map_err(failure)?, now)).collect::<Result<_, _>>()?))
+        Ok(range.page(rows.map(|found| row::record(found.map_err(failure)?, now)).collect::<Result<_, _>>()?))
     }
 
     /// The journal mode and the level of `synchronous`.
@@ -192,11 +196,11 @@ impl Records {
         self.connection.query_row(query, [], |row| row.try_into()).map_err(failure)
     }
 
-    fn lock(&self, wait: Duration, gone: Gone<'_>) -> rusqlite::Result<Transaction<'_>> {
+    fn lock(&self, wait: Duration, is_cancelled: IsCancelled<'_>) -> rusqlite::Result<Transaction<'_>> {
         let started = Instant::now();
         loop {
             match Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate) {
-                Err(error) if is_busy(&error) && started.elapsed() < wait && !gone() => {
+                Err(error) if is_busy(&error) && started.elapsed() < wait && !is_cancelled() => {
                     std::thread::sleep(LOCK_POLL);
                 }
                 other => return other,

@@ -14,11 +14,11 @@ use super::file::{failure, private_file};
 use super::identity::beside;
 
 /// The reserve grows by multiples of this.
-const STEP: u64 = 256 << 10;
+const INCREMENT: u64 = 256 << 10;
 /// Room in the log for a sweep of a thousand records.
-const MOST_SPARE: u64 = 4 << 20;
+const MAX_SPARE: u64 = 4 << 20;
 /// What one large result made necessary is given back.
-const MOST_EXCESS: u64 = 64 << 20;
+const MAX_EXCESS: u64 = 64 << 20;
 
 /// Why a write failed.
 pub(super) enum WriteError {
@@ -68,7 +68,7 @@ impl Reserve {
     /// Sets aside what a database of this size needs. Writes with no new key may use half of the spare room, so that
     /// running operations can finish.
     pub(super) fn cover(&self, database_bytes: u64, has_new_keys: bool) -> Result<(), WriteError> {
-        let spare = (database_bytes / 8).clamp(STEP, MOST_SPARE) / if has_new_keys { 1 } else { 2 };
+        let spare = (database_bytes / 8).clamp(INCREMENT, MAX_SPARE) / if has_new_keys { 1 } else { 2 };
         let on_disk = fs::metadata(&self.database).map_or(database_bytes, |file| file.len());
         match self.resize(database_bytes.saturating_sub(on_disk) + spare) {
             Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
@@ -87,16 +87,16 @@ impl Reserve {
 
     fn resize(&self, bytes: u64) -> io::Result<()> {
         // Whatever else has this name, a link above all, is never written to.
-        let held = fs::symlink_metadata(&self.path).ok().filter(fs::Metadata::is_file).map(|file| file.len());
-        if held.is_some_and(|held| (bytes..bytes + MOST_EXCESS).contains(&held)) {
+        let size = fs::symlink_metadata(&self.path).ok().filter(fs::Metadata::is_file).map(|file| file.len());
+        if size.is_some_and(|size| (bytes..bytes + MAX_EXCESS).contains(&size)) {
             return Ok(());
         }
-        let mut file = private_file().append(true).create_new(held.is_none()).open(&self.path)?;
-        let (held, wanted) = (held.unwrap_or(0), bytes.next_multiple_of(STEP / 2));
-        let Some(missing) = wanted.checked_sub(held) else { return file.set_len(wanted) };
+        let mut file = private_file().append(true).create_new(size.is_none()).open(&self.path)?;
+        let (size, wanted) = (size.unwrap_or(0), bytes.next_multiple_of(INCREMENT / 2));
+        let Some(missing) = wanted.checked_sub(size) else { return file.set_len(wanted) };
         // A file that is only made longer would occupy nothing.
         io::copy(&mut io::repeat(0).take(missing), &mut file)
             .map(drop)
-            .inspect_err(|_| _ = file.set_len(held))
+            .inspect_err(|_| _ = file.set_len(size))
     }
 }

@@ -1,43 +1,44 @@
 //! The transactional mode on SQLite, where a transaction that writes has the database to itself.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use onceward::store::{Action, BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
+use onceward::store::{BoxFuture, Op, RecordId, Reply, Rivals, StoreError, StoreErrorKind, Write};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteTransactionManager};
 use sqlx::{AssertSqlSafe, Connection, Executor, FromRow, QueryBuilder, Row as _, Sqlite, SqliteConnection};
 use sqlx_core::transaction::{TransactionManager, rollback_ansi_transaction_sql};
 
 use super::file::BUSY_TIMEOUT;
-use super::{SqliteStore, location, lock};
-use crate::batch::Batch;
-use crate::row::{self, COLUMNS, Row};
-use crate::transaction::{Dialect, Hold, Holders, Isolation, Steps, begin_script};
+use super::lock;
+use super::store::{SqliteStore, location};
+use crate::common::batch::Batch;
+use crate::common::row::{self, COLUMNS, Row};
+use crate::transaction::dialect::{Dialect, DialectOps, Isolation};
+use crate::transaction::locks::{LockTable, TxLocks};
+use crate::transaction::savepoints::begin_script;
 
 /// Rows in one statement, which may have 32,766 parameters.
-const CHUNK: usize = 1_000;
+const MAX_ROWS: usize = 1_000;
 /// What a statement gets that names a missing table.
 const SQLITE_ERROR: &str = "1";
 const SQLITE_BUSY: i32 = 5;
 const SQLITE_IOERR: i32 = 10;
+
+/// A unit's place as the database's only writer.
+#[derive(Default)]
+#[allow(unreachable_pub, reason = "the sealed half of `Dialect` names it")]
+pub struct State {
+    permit: Option<tokio::sync::OwnedMutexGuard<()>>,
+    /// How long the current claim has waited for the permit.
+    queued: Duration,
+}
 
 impl Dialect for SqliteStore {
     type Db = Sqlite;
 }
 
 impl SqliteStore {
-    /// Answers the claims that a committed record decides, with no lock.
-    pub(super) async fn replay_committed(&self, batch: &mut Batch<'_>) -> Result<(), StoreError> {
-        let pending = batch.pending();
-        let reads = pending.iter().map(|(_, op)| Op { id: op.id, action: Action::Read }).collect();
-        for ((at, op), reply) in pending.iter().zip(self.replay(reads).await?.unwrap_or_default()) {
-            // The caller's transaction may have taken a lapsed record over.
-            if matches!((&op.action, &reply), (Action::Claim(_), Reply::Found(record)) if !record.lapsed()) {
-                batch.answer(*at, reply);
-            }
-        }
-        Ok(())
-    }
+    crate::transaction::entry_points!(sqlx::Sqlite);
 
     async fn claim_chunk(
         &self,
@@ -57,7 +58,8 @@ impl SqliteStore {
 
         let mut writes = Vec::new();
         for (at, op) in chunk {
-            if let (Some(_), Some(write)) = (batch.judge(*at, stored.get(&op.id), now), op.action.write()) {
+            if let (Some(_), Some(write)) = (batch.evaluate(*at, stored.get(&op.id), now), op.action.write())
+            {
                 batch.answer(*at, Reply::Applied);
                 writes.push((op.id, write.record(now)));
             }
@@ -75,12 +77,14 @@ impl SqliteStore {
     }
 }
 
-impl Steps<SqliteConnection> for SqliteStore {
-    const PINS_COUNT: bool = true;
+impl DialectOps<SqliteConnection> for SqliteStore {
+    type State = State;
+
+    const KEEPS_DEPTH_ON_ERROR: bool = true;
     // A leased batch can be waiting for the write lock.
     const READS_FIRST: bool = true;
     // SQLite's `COMMIT` fails by itself once the transaction is gone.
-    const PROBE: &'static str = "SELECT 1";
+    const ALIVE_CHECK: &'static str = "SELECT 1";
 
     fn failure(error: sqlx::Error) -> StoreError {
         let code = error.as_database_error().and_then(|error| error.code()?.parse::<i32>().ok());
@@ -91,32 +95,26 @@ impl Steps<SqliteConnection> for SqliteStore {
             (Some(SQLITE_IOERR) | None, _) => StoreErrorKind::Uncertain,
             _ => StoreErrorKind::NotApplied,
         };
-        StoreError::new(kind, format!("SQLite: {error}"))
+        StoreError::new(kind, format!("SQLite: {error}")).with_source(error)
     }
 
-    fn holders(&self) -> Holders {
-        self.shared.holders.clone()
+    fn lock_table(&self) -> LockTable {
+        self.shared.lock_table.clone()
     }
 
     fn location_through(&self, options: &SqliteConnectOptions) -> String {
         location(options.get_filename(), &self.shared.table)
     }
 
-    fn contains<'a>(
-        &'a self,
-        connection: &'a mut SqliteConnection,
-        id: RecordId,
-    ) -> BoxFuture<'a, Result<bool, StoreError>> {
+    async fn contains(&self, connection: &mut SqliteConnection, id: RecordId) -> Result<bool, StoreError> {
         let query = format!("SELECT 1 FROM {} WHERE id = x'{id}'", self.shared.table.quoted('"', ""));
-        Box::pin(async {
-            match connection.fetch_all(AssertSqlSafe(query)).await {
-                Ok(rows) => Ok(!rows.is_empty()),
-                Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(SQLITE_ERROR) => {
-                    Err(StoreError::setup(format!("SQLite: {}", error.message())))
-                }
-                Err(error) => Err(Self::failure(error)),
+        match connection.fetch_all(AssertSqlSafe(query)).await {
+            Ok(rows) => Ok(!rows.is_empty()),
+            Err(sqlx::Error::Database(error)) if error.code().as_deref() == Some(SQLITE_ERROR) => {
+                Err(StoreError::setup(format!("SQLite: {}", error.message())))
             }
-        })
+            Err(error) => Err(Self::failure(error)),
+        }
     }
 
     fn begin_statement(_: Option<Isolation>, eager: bool) -> String {
@@ -132,7 +130,7 @@ impl Steps<SqliteConnection> for SqliteStore {
         Self::execute(connection, script)
     }
 
-    fn settle(connection: &mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<()>> {
+    fn flush(connection: &mut SqliteConnection) -> BoxFuture<'_, sqlx::Result<()>> {
         Box::pin(connection.ping())
     }
 
@@ -148,87 +146,86 @@ impl Steps<SqliteConnection> for SqliteStore {
         }
     }
 
-    fn keep(connection: &mut SqliteConnection, _: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>> {
+    fn release_savepoint(
+        connection: &mut SqliteConnection,
+        _: usize,
+        lent: bool,
+    ) -> BoxFuture<'_, sqlx::Result<()>> {
         let release = SqliteTransactionManager::commit(connection);
         // The connection's thread is idle, and a release writes nothing, so this blocks for one hand-over.
         Box::pin(async move { if lent { release.await } else { pollster::block_on(release) } })
     }
 
-    fn screen<'a>(
-        &'a self,
-        batch: &'a mut Batch<'_>,
+    async fn precheck(
+        &self,
+        batch: &mut Batch<'_>,
         rivals: Rivals,
-        hold: &'a mut Hold,
+        locks: &mut TxLocks<State>,
         begins: bool,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move {
-            let has_ops = !batch.is_answered();
-            if has_ops {
-                self.replay_committed(batch).await?;
+    ) -> Result<(), StoreError> {
+        let has_ops = !batch.is_answered();
+        if has_ops {
+            self.replay_committed(batch).await?;
+        }
+        if !batch.is_answered() {
+            self.check_before_claiming()?;
+        }
+        for (at, op) in batch.pending() {
+            if !locks.try_lock(op.id) && rivals == Rivals::Report {
+                batch.answer(at, Reply::Locked);
             }
-            if !batch.is_answered() {
-                self.check_before_claiming()?;
+        }
+        if begins && !(has_ops && batch.is_answered()) {
+            // SQLite's own waiting sleeps and is not fair, so this process's writers queue here.
+            let limit = match rivals {
+                Rivals::Await(wait) if has_ops => Some(wait),
+                _ => None,
+            };
+            let (started, permit) = (Instant::now(), self.shared.write_queue.clone().lock_owned());
+            locks.state.permit = tokio::time::timeout(limit.unwrap_or(BUSY_TIMEOUT), permit).await.ok();
+            locks.state.queued = started.elapsed();
+            if locks.state.permit.is_none() && limit.is_none() {
+                return Err(StoreError::not_applied(
+                    "another transaction holds the SQLite database's write lock",
+                ));
+            } else if locks.state.permit.is_none() {
+                batch.answer_pending(Reply::Locked);
             }
-            for (at, op) in batch.pending() {
-                if !hold.take(op.id) && rivals == Rivals::Report {
-                    batch.answer(at, Reply::Locked);
-                }
-            }
-            if begins && !(has_ops && batch.is_answered()) {
-                // SQLite's own waiting sleeps and is not fair, so this process's writers queue here.
-                let patience = match rivals {
-                    Rivals::Await(wait) if has_ops => Some(wait),
-                    _ => None,
-                };
-                let (started, turn) = (Instant::now(), self.shared.turns.clone().lock_owned());
-                hold.turn = tokio::time::timeout(patience.unwrap_or(BUSY_TIMEOUT), turn).await.ok();
-                hold.queued = started.elapsed();
-                if hold.turn.is_none() && patience.is_none() {
-                    return Err(StoreError::not_applied(
-                        "another transaction holds the SQLite database's write lock",
-                    ));
-                } else if hold.turn.is_none() {
-                    batch.pending().into_iter().for_each(|(at, _)| batch.answer(at, Reply::Locked));
-                }
-            }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
-    fn claim<'a>(
-        &'a self,
-        connection: &'a mut SqliteConnection,
-        batch: &'a mut Batch<'_>,
+    async fn claim(
+        &self,
+        connection: &mut SqliteConnection,
+        batch: &mut Batch<'_>,
         rivals: Rivals,
-        hold: &'a mut Hold,
-    ) -> BoxFuture<'a, Result<(), StoreError>> {
-        Box::pin(async move {
-            // It writes nothing. A transaction that writes before it reads can wait for the lock.
-            let write = format!("DELETE FROM {} WHERE 0", self.shared.table.quoted('"', ""));
-            if let Rivals::Await(wait) = rivals {
-                let wait = wait.saturating_sub(std::mem::take(&mut hold.queued));
-                if !lock::take(connection, &write, wait).await.map_err(Self::failure)? {
-                    return Ok(());
-                }
-            } else if hold.turn.is_none() {
-                Self::execute(connection, write).await.map_err(Self::failure)?;
+        locks: &mut TxLocks<State>,
+    ) -> Result<(), StoreError> {
+        // It writes nothing. A transaction that writes before it reads can wait for the lock.
+        let write = format!("DELETE FROM {} WHERE 0", self.shared.table.quoted('"', ""));
+        if let Rivals::Await(wait) = rivals {
+            let wait = wait.saturating_sub(std::mem::take(&mut locks.state.queued));
+            if !lock::take(connection, &write, wait).await.map_err(Self::failure)? {
+                return Ok(());
             }
-            for chunk in batch.pending().chunks(CHUNK) {
-                self.claim_chunk(connection, batch, chunk).await?;
-            }
-            Ok(())
-        })
+        } else if locks.state.permit.is_none() {
+            Self::execute(connection, write).await.map_err(Self::failure)?;
+        }
+        for chunk in batch.pending().chunks(MAX_ROWS) {
+            self.claim_chunk(connection, batch, chunk).await?;
+        }
+        Ok(())
     }
 
-    fn complete<'a>(
-        &'a self,
-        connection: &'a mut SqliteConnection,
+    async fn complete(
+        &self,
+        connection: &mut SqliteConnection,
         id: RecordId,
-        write: &'a Write,
-    ) -> BoxFuture<'a, Result<bool, StoreError>> {
-        Box::pin(async move {
-            let (table, record) = (self.shared.table.quoted('"', ""), write.record(self.clock.now()));
-            let update = sqlx::query(AssertSqlSafe(format!(
+        write: &Write,
+    ) -> Result<bool, StoreError> {
+        let (table, record) = (self.shared.table.quoted('"', ""), write.record(self.clock.now()));
+        let update = sqlx::query(AssertSqlSafe(format!(
                 "UPDATE {table} SET head = ?, result = ?, lease_until = ?, expires_at = ? WHERE id = ? AND owner = ?"
             )))
             .bind(&record.head[..])
@@ -237,7 +234,6 @@ impl Steps<SqliteConnection> for SqliteStore {
             .bind(record.expires_at.0)
             .bind(&id.0[..])
             .bind(&record.owner.0[..]);
-            Ok(update.execute(connection).await.map_err(Self::failure)?.rows_affected() == 1)
-        })
+        Ok(update.execute(connection).await.map_err(Self::failure)?.rows_affected() == 1)
     }
 }

@@ -1,7 +1,7 @@
 //! Checkpoints beside the writer, and a bound on the write-ahead log.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use onceward::store::StoreError;
@@ -11,11 +11,11 @@ use super::file::failure;
 use super::worker::Worker;
 
 /// About how many pages are written between two checkpoints.
-const STRIDE: usize = 2_000;
+const CHECKPOINT_PAGES: usize = 2_000;
 /// From this many pages on, the log is started afresh.
-const LONG: i64 = 16_000;
+const MAX_LOG_PAGES: i64 = 16_000;
 /// How long a restart waits for readers that still use the log.
-const READER_WAIT: Duration = Duration::from_millis(50);
+const READER_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// Copies the log to the database on a thread of its own.
 ///
@@ -30,7 +30,7 @@ pub(super) struct Checkpoints {
 
 impl Checkpoints {
     pub(super) fn start(connection: Connection) -> Result<Self, StoreError> {
-        connection.busy_timeout(READER_WAIT).map_err(failure)?;
+        connection.busy_timeout(READER_TIMEOUT).map_err(failure)?;
         let worker = Worker::spawn("onceward-wal", connection)?;
         Ok(Self { worker, pages: 0, running: Arc::default(), long: Arc::default() })
     }
@@ -45,34 +45,27 @@ impl Checkpoints {
     /// Copies all of the log and gives its space back. It fails if a reader still uses the log, or the database has no
     /// room to grow.
     pub(super) fn truncate(&mut self) -> bool {
-        let (finished, wait) = mpsc::channel();
-        self.worker.post(move |connection| {
-            let is_blocked = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
-            _ = finished.send(matches!(is_blocked, Ok(false)));
-        });
         self.pages = 0;
-        wait.recv().unwrap_or(false)
+        let truncate =
+            |db: &mut Connection| db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0));
+        // The first column says whether the checkpoint was blocked.
+        matches!(self.worker.run_blocking(truncate), Some(Ok(false)))
     }
 
     /// Called by the writer between transactions.
     pub(super) fn keep_up(&mut self) {
-        if self.pages < STRIDE {
+        if self.pages < CHECKPOINT_PAGES {
             return;
         }
-        let far_behind = self.pages >= LONG as usize;
+        let far_behind = self.pages >= MAX_LOG_PAGES as usize;
         if self.long.swap(false, Ordering::Relaxed) || far_behind {
-            let (finished, wait) = mpsc::channel::<()>();
-            self.worker.post(move |connection| {
-                checkpoint(connection, "PRAGMA wal_checkpoint(RESTART)");
-                drop(finished);
-            });
-            _ = wait.recv();
+            self.worker.run_blocking(|connection| checkpoint(connection, "PRAGMA wal_checkpoint(RESTART)"));
             self.pages = 0;
         } else if !self.running.swap(true, Ordering::Relaxed) {
             let (running, long) = (self.running.clone(), self.long.clone());
             self.worker.post(move |connection| {
                 long.store(
-                    checkpoint(connection, "PRAGMA wal_checkpoint(PASSIVE)") >= LONG,
+                    checkpoint(connection, "PRAGMA wal_checkpoint(PASSIVE)") >= MAX_LOG_PAGES,
                     Ordering::Relaxed,
                 );
                 running.store(false, Ordering::Relaxed);

@@ -17,7 +17,7 @@ pub(super) struct Worker<S> {
 }
 
 /// Tells a job whether its caller has gone.
-pub(super) type Gone<'a> = &'a dyn Fn() -> bool;
+pub(super) type IsCancelled<'a> = &'a dyn Fn() -> bool;
 
 impl<S: Send + 'static> Worker<S> {
     pub(super) fn spawn(name: &str, mut state: S) -> Result<Self, StoreError> {
@@ -39,10 +39,20 @@ impl<S: Send + 'static> Worker<S> {
         _ = self.jobs.send(Box::new(job));
     }
 
+    /// Runs a job and blocks until it has ended. It gives `None` if the thread has died.
+    pub(super) fn run_blocking<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut S) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = mpsc::channel();
+        self.post(move |state| _ = answer.send(job(state)));
+        answered.recv().ok()
+    }
+
     /// Runs a job, unless this future is dropped before the job's turn.
     pub(super) async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut S, Gone<'_>) -> Result<T, StoreError> + Send + 'static,
+        job: impl FnOnce(&mut S, IsCancelled<'_>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (answer, answered) = oneshot::channel();
         let unfinished = self.unfinished.clone();

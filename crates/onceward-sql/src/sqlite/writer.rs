@@ -6,7 +6,7 @@ use onceward::store::{Op, Reply, StoreError, Write};
 use super::records::{NewKeys, Records};
 use super::reserve::{Reserve, WriteError};
 use super::wal::Checkpoints;
-use super::worker::Gone;
+use super::worker::IsCancelled;
 
 pub(super) struct Writer {
     pub(super) records: Records,
@@ -26,13 +26,13 @@ impl Writer {
         &mut self,
         ops: &[Op],
         clock: &dyn Clock,
-        gone: Gone<'_>,
+        is_cancelled: IsCancelled<'_>,
     ) -> Result<Vec<Reply>, StoreError> {
         self.checkpoints.keep_up();
-        let mut outcome = self.records.apply(ops, NewKeys::Write, &self.reserve, clock, gone);
+        let mut outcome = self.records.apply(ops, NewKeys::Write, &self.reserve, clock, is_cancelled);
         for new_keys in [NewKeys::Write, NewKeys::Refuse] {
             if matches!(outcome, Err(WriteError::NoRoom)) && self.make_room() {
-                outcome = self.records.apply(ops, new_keys, &self.reserve, clock, gone);
+                outcome = self.records.apply(ops, new_keys, &self.reserve, clock, is_cancelled);
             }
         }
         let replies = outcome?;
@@ -49,13 +49,13 @@ impl Writer {
         &mut self,
         limit: usize,
         clock: &dyn Clock,
-        gone: Gone<'_>,
+        is_cancelled: IsCancelled<'_>,
     ) -> Result<usize, StoreError> {
         self.checkpoints.keep_up();
-        let (mut deleted, mut step, mut log_is_empty) = (0, limit, false);
-        while deleted < limit && !gone() {
-            let wanted = step.min(limit - deleted);
-            match self.records.sweep(wanted, clock.now(), gone) {
+        let (mut deleted, mut chunk, mut log_is_empty) = (0, limit, false);
+        while deleted < limit && !is_cancelled() {
+            let wanted = chunk.min(limit - deleted);
+            match self.records.sweep(wanted, clock.now(), is_cancelled) {
                 Ok(count) => {
                     (deleted, log_is_empty) = (deleted + count, false);
                     if count < wanted {
@@ -63,7 +63,7 @@ impl Writer {
                     }
                 }
                 Err(WriteError::NoRoom) if !(log_is_empty && wanted == 1) && self.make_room() => {
-                    step = if log_is_empty { wanted / 2 } else { wanted };
+                    chunk = if log_is_empty { wanted / 2 } else { wanted };
                     log_is_empty = true;
                 }
                 Err(error) => return Err(error.into()),

@@ -19,7 +19,7 @@ impl<'a> Location<'a> {
         };
         let (rest, table) = cut(rest, if rest.contains("?schema=") { "&table=" } else { "?table=" });
         let (path, schema) = cut(rest, "?schema=");
-        let table = table.filter(|name| *name != crate::table::DEFAULT_NAME);
+        let table = table.filter(|name| *name != crate::common::table::DEFAULT_NAME);
         let name = path.rsplit('/').next().unwrap_or_default();
         Some(match scheme {
             "sqlite" => Self { scheme, database: path, schema, table },

@@ -14,7 +14,7 @@ use onceward::store::{StoreError, StoreErrorKind};
 use sqlx::SqlStr;
 use sqlx_core::transaction::{TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql};
 
-use super::{Connection, Dialect};
+use super::dialect::{Connection, Dialect};
 
 pub(super) type Manager<S> = <<S as Dialect>::Db as sqlx::Database>::TransactionManager;
 
@@ -39,7 +39,7 @@ pub(crate) fn guard_savepoint(depth: usize) -> String {
 pub(super) async fn add_spare_levels<S: Dialect>(connection: &mut Connection<S>) -> Result<(), StoreError> {
     for level in 0..SPARE_LEVELS {
         let count = begin::<S>(connection, None).await?;
-        if S::PINS_COUNT && level == 0 {
+        if S::KEEPS_DEPTH_ON_ERROR && level == 0 {
             let release = commit_ansi_transaction_sql(count).as_str().into();
             S::execute(connection, release).await.map_err(S::failure)?;
         }
@@ -94,9 +94,9 @@ pub(crate) fn begin_script(counts: Range<usize>) -> String {
 }
 
 /// Waits for all that was queued or abandoned on the connection, and gives sqlx's count.
-pub(super) async fn settle<S: Dialect>(connection: &mut Connection<S>) -> Result<usize, StoreError> {
+pub(super) async fn flush<S: Dialect>(connection: &mut Connection<S>) -> Result<usize, StoreError> {
     loop {
-        match S::settle(connection).await {
+        match S::flush(connection).await {
             Ok(()) => return Ok(Manager::<S>::get_transaction_depth(connection)),
             // Nobody waits for this reply. If the transaction has suffered, its next statement finds out.
             Err(sqlx::Error::Database(_)) => {}

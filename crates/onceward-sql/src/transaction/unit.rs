@@ -15,11 +15,13 @@ use sqlx_core::transaction::{
     rollback_ansi_transaction_sql,
 };
 
-use super::link::Link;
+use super::connection::ConnectionSource;
+use super::dialect::{Connection, Dialect, Isolation};
+use super::locks::{LockTable, TxLocks};
 use super::savepoints::{self, Manager, SPARE_LEVELS, Writes, lost};
 use super::verify::compare_locations;
-use super::{Connection, Dialect, Hold, Holders, Isolation};
-use crate::batch::Batch;
+use crate::common::batch::Batch;
+use crate::common::error::not_applied;
 
 /// The unit of work in which an operation and its record are written together. It is a savepoint in your transaction
 /// if it is `JOINED`, and otherwise a transaction of the engine's.
@@ -28,7 +30,7 @@ use crate::batch::Batch;
 /// leave the writes standing, and then all of them. In a savepoint whose connection nobody took, not even that does.
 pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     store: S,
-    link: Link<'t, S>,
+    source: ConnectionSource<'t, S>,
     /// sqlx's count of open transactions and savepoints, this one included, while this one is open.
     depth: Option<usize>,
     /// Whether the operation has had the connection since that count was last found right.
@@ -39,68 +41,75 @@ pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     guarded: bool,
     /// Whether its savepoint is there twice.
     doubled: bool,
-    health: Health,
-    hold: Hold,
+    state: CallState,
+    locks: TxLocks<S::State>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Health {
-    Sound,
+enum CallState {
+    Ready,
     /// A call is under way, or was cancelled.
-    Calling,
+    InFlight,
     Failed,
 }
 
 impl<S: Dialect> SqlTransaction<'_, S, false> {
-    pub(crate) fn owned(store: S, holders: Holders, pool: Pool<S::Db>, isolation: Option<Isolation>) -> Self {
-        Self::new(store, holders, Link::Owned { pool, isolation, taken: None })
+    pub(crate) fn owned(
+        store: S,
+        lock_table: LockTable,
+        pool: Pool<S::Db>,
+        isolation: Option<Isolation>,
+    ) -> Self {
+        Self::new(store, lock_table, ConnectionSource::Owned { pool, isolation, taken: None })
     }
 }
 
 impl<'t, S: Dialect> SqlTransaction<'t, S> {
     pub(crate) fn joined(store: S, connection: &'t mut Connection<S>) -> Self {
-        let holders = store.holders();
-        Self::new(store, holders, Link::Joined(connection))
+        let lock_table = store.lock_table();
+        Self::new(store, lock_table, ConnectionSource::Joined(connection))
     }
 }
 
 impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
-    fn new(store: S, holders: Holders, link: Link<'t, S>) -> Self {
+    fn new(store: S, lock_table: LockTable, source: ConnectionSource<'t, S>) -> Self {
         Self {
             store,
-            link,
+            source,
             depth: None,
             lent: false,
             may_lend: true,
             guarded: false,
             doubled: false,
-            health: Health::Sound,
-            hold: Hold::new(holders),
+            state: CallState::Ready,
+            locks: TxLocks::new(lock_table),
         }
     }
 
     fn enter(&mut self) -> Result<(), StoreError> {
-        if self.health != Health::Sound {
+        if self.state != CallState::Ready {
             return Err(StoreError::not_applied(
                 "an earlier call in this transaction failed or was cancelled",
             ));
         }
-        self.health = Health::Calling;
+        self.state = CallState::InFlight;
         Ok(())
     }
 
     /// Ends a call that has not sent a `COMMIT`, so that nothing of it can stand after an error.
     fn leave<T>(&mut self, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
-        self.health = if outcome.is_ok() { Health::Sound } else { Health::Failed };
+        self.state = if outcome.is_ok() { CallState::Ready } else { CallState::Failed };
         outcome.map_err(|error| match error.kind() {
-            StoreErrorKind::Uncertain => StoreError::not_applied(error),
+            StoreErrorKind::Uncertain => not_applied(error),
             _ => error,
         })
     }
 
     async fn begin(&mut self, eager: bool) -> Result<(), StoreError> {
-        self.link.acquire().await?;
-        let Link::Owned { isolation, .. } = self.link else { return self.begin_savepoint().await };
+        self.source.acquire().await?;
+        let ConnectionSource::Owned { isolation, .. } = self.source else {
+            return self.begin_savepoint().await;
+        };
         let statement = S::begin_statement(isolation, eager);
         self.open(Some(AssertSqlSafe(statement).into_sql_str())).await.map(drop)
     }
@@ -120,7 +129,7 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     }
 
     async fn open(&mut self, statement: Option<SqlStr>) -> Result<usize, StoreError> {
-        let depth = savepoints::begin::<S>(self.link.connection(), statement).await?;
+        let depth = savepoints::begin::<S>(self.source.connection(), statement).await?;
         Ok(*self.depth.insert(depth))
     }
 
@@ -138,28 +147,30 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         self.remove_guard(Writes::Keep).await?;
         let mut batch = Batch::new(ops);
         let begins = self.depth.is_none() && !JOINED;
-        self.store.screen(&mut batch, rivals, &mut self.hold, begins).await?;
+        // The dialect's futures are boxed, since every future around this one would otherwise have room for them.
+        Box::pin(self.store.precheck(&mut batch, rivals, &mut self.locks, begins)).await?;
         let reports = rivals == Rivals::Report;
         // A crowd of duplicates would otherwise queue for the pool, ahead of other keys, only to hear this.
-        for (at, _) in batch.pending().into_iter().filter(|(_, op)| reports && self.hold.has_rival(&op.id)) {
+        for (at, _) in batch.pending().into_iter().filter(|(_, op)| reports && self.locks.has_rival(&op.id)) {
             batch.answer(at, Reply::Locked);
         }
         if self.depth.is_none() && (ops.is_empty() || !batch.is_answered()) {
             self.begin(reports || ops.is_empty()).await?;
         }
         if !batch.is_answered() {
-            self.store.claim(self.link.connection(), &mut batch, rivals, &mut self.hold).await?;
+            Box::pin(self.store.claim(self.source.connection(), &mut batch, rivals, &mut self.locks)).await?;
         }
+        let has_written = batch.has_written();
         let replies = batch.finish();
         for (op, _) in ops.iter().zip(&replies).filter(|(_, reply)| **reply == Reply::Applied) {
-            self.hold.take(op.id);
+            self.locks.try_lock(op.id);
         }
-        let has_savepoint = std::mem::take(&mut self.hold.has_guard_savepoint);
+        let has_savepoint = std::mem::take(&mut self.locks.has_guard_savepoint);
         if let Some(depth) = self.depth.filter(|_| self.may_lend)
-            && (was_guarded || ops.is_empty() || replies.contains(&Reply::Applied))
+            && (was_guarded || ops.is_empty() || has_written)
         {
             self.guarded = true;
-            let connection = self.link.connection();
+            let connection = self.source.connection();
             if !has_savepoint {
                 S::send(connection, savepoints::guard_savepoint(depth)).await.map_err(S::failure)?;
             }
@@ -172,16 +183,16 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     async fn remove_guard(&mut self, writes: Writes) -> Result<(), StoreError> {
         let Some(depth) = self.depth.filter(|_| self.guarded) else { return Ok(()) };
         let count = self.count().await?;
-        savepoints::remove_guard::<S>(self.link.connection(), depth, count, writes).await?;
+        savepoints::remove_guard::<S>(self.source.connection(), depth, count, writes).await?;
         (self.guarded, self.lent) = (false, false);
-        savepoints::settle::<S>(self.link.connection()).await.map(drop)
+        savepoints::flush::<S>(self.source.connection()).await.map(drop)
     }
 
     /// sqlx's count of open transactions and savepoints. It is an error if the unit is no longer among them.
     async fn count(&mut self) -> Result<usize, StoreError> {
-        let connection = self.link.connection();
+        let connection = self.source.connection();
         let count = if self.lent {
-            savepoints::settle::<S>(connection).await?
+            savepoints::flush::<S>(connection).await?
         } else {
             Manager::<S>::get_transaction_depth(connection)
         };
@@ -227,13 +238,13 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
     async fn complete(&mut self, completion: Option<&Op>) -> Result<(), StoreError> {
         match completion {
             Some(Op { id, action: Action::Update(write) }) if self.depth.is_some() => {
-                let held = self.store.complete(self.link.connection(), *id, write).await?;
-                if held { Ok(()) } else { Err(lost()) }
+                let found = Box::pin(self.store.complete(self.source.connection(), *id, write)).await?;
+                if found { Ok(()) } else { Err(lost()) }
             }
             Some(_) => {
                 Err(StoreError::not_applied("a completion is the update of a claim of this transaction"))
             }
-            None if !JOINED && self.depth.is_some() => self.execute(S::PROBE.into()).await,
+            None if !JOINED && self.depth.is_some() => self.execute(S::ALIVE_CHECK.into()).await,
             None => Ok(()),
         }
     }
@@ -254,7 +265,7 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
             // The guard may have gone with the transaction, and a lost conflict should not cost a connection.
             self.undo_transaction(false).await;
         }
-        self.health = Health::Sound;
+        self.state = CallState::Ready;
         committed
     }
 
@@ -264,8 +275,8 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         self.remove_guard(Writes::Keep).await?;
         self.complete(completion).await?;
         let Some(depth) = self.depth else { return Ok(()) };
-        let kept = S::keep(self.link.connection(), depth, lent).await;
-        let count = Manager::<S>::get_transaction_depth(self.link.connection());
+        let kept = S::release_savepoint(self.source.connection(), depth, lent).await;
+        let count = Manager::<S>::get_transaction_depth(self.source.connection());
         self.depth = self.depth.filter(|_| count >= depth);
         kept.map_err(S::failure)
     }
@@ -284,18 +295,18 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
 
     /// Rolls back to the unit's savepoint, and no further.
     async fn undo_savepoint(&mut self, depth: usize) -> Result<(), StoreError> {
-        let count = savepoints::settle::<S>(self.link.connection()).await?;
+        let count = savepoints::flush::<S>(self.source.connection()).await?;
         self.mark_ended();
         // sqlx would leave it in place, and PostgreSQL keeps a lock for each savepoint that is open.
         let release = format!("{};", commit_ansi_transaction_sql(depth).as_str());
         let release = release.repeat(1 + usize::from(self.doubled));
-        let connection = self.link.connection();
+        let connection = self.source.connection();
         if count >= depth {
             savepoints::unwind::<S>(connection, depth);
             if depth == 1 {
                 return Ok(());
             }
-            savepoints::settle::<S>(connection).await?;
+            savepoints::flush::<S>(connection).await?;
             return savepoints::roll_back::<S>(connection, release).await;
         }
         if count + 1 == depth && count > 0 {
@@ -312,15 +323,18 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         let ended =
             !cancelled && self.depth.is_some() && self.count().await.is_ok() && self.end(false).await.is_ok();
         self.mark_ended();
-        self.link.release(ended);
+        self.source.release(ended);
     }
 
     async fn end(&mut self, commits: bool) -> Result<(), StoreError> {
-        let connection = self.link.connection();
+        let connection = self.source.connection();
         if S::RESTORE.is_some() || Manager::<S>::get_transaction_depth(connection) > 1 {
             let verb = if commits { "COMMIT" } else { "ROLLBACK" };
             self.execute(S::RESTORE.map_or(verb.into(), |restore| format!("{verb}; {restore}"))).await?;
-            self.clear_count().await;
+            // If sqlx can't be told that the transaction has ended, the connection is closed.
+            if savepoints::clear_count::<S>(self.source.connection()).await.is_err() {
+                self.source.release(false);
+            }
         } else if commits {
             Manager::<S>::commit(connection).await.map_err(S::failure)?;
         } else {
@@ -330,20 +344,12 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         Ok(())
     }
 
-    /// Tells sqlx that the engine's transaction has ended, or else closes the connection.
-    async fn clear_count(&mut self) {
-        if savepoints::clear_count::<S>(self.link.connection()).await.is_err() {
-            self.link.release(false);
-        }
-        self.mark_ended();
-    }
-
     fn mark_ended(&mut self) {
         (self.depth, self.guarded, self.lent) = (None, false, false);
     }
 
     async fn execute(&mut self, script: String) -> Result<(), StoreError> {
-        S::execute(self.link.connection(), script).await.map_err(S::failure)
+        S::execute(self.source.connection(), script).await.map_err(S::failure)
     }
 }
 
@@ -362,7 +368,7 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
 
     fn connection(&mut self) -> &mut Self::Connection {
         self.lent = true;
-        self.link.connection()
+        self.source.connection()
     }
 
     async fn apply(&mut self, ops: &[Op], rivals: Rivals) -> Result<Vec<Reply>, StoreError> {
@@ -387,14 +393,14 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
     }
 
     async fn reset(&mut self) -> Result<(), StoreError> {
-        let cancelled = std::mem::replace(&mut self.health, Health::Calling) == Health::Calling;
+        let cancelled = std::mem::replace(&mut self.state, CallState::InFlight) == CallState::InFlight;
         let mut outcome = Ok(());
         if !JOINED {
             self.undo_transaction(cancelled).await;
         } else if let Some(depth) = self.depth {
             outcome = self.undo_savepoint(depth).await;
         }
-        self.hold.release();
+        self.locks.release();
         self.leave(outcome)
     }
 }
@@ -403,16 +409,16 @@ impl<S: Dialect, const JOINED: bool> Drop for SqlTransaction<'_, S, JOINED> {
     fn drop(&mut self) {
         let Some(depth) = self.depth else {
             // After a failure, the server may have begun a transaction that sqlx knows nothing of.
-            return self.link.release(self.health == Health::Sound);
+            return self.source.release(self.state == CallState::Ready);
         };
         let expected = self.expected_count();
-        let connection = self.link.connection();
+        let connection = self.source.connection();
         if !JOINED {
             let count = Manager::<S>::get_transaction_depth(connection);
             savepoints::queue_rollbacks::<S>(connection, count);
             // No rollback gets past a pinned count, and none puts the session's settings back.
-            let is_clean = !(self.guarded && S::PINS_COUNT) && S::RESTORE.is_none();
-            self.link.release(is_clean && Some(count) == expected && self.health != Health::Calling);
+            let is_clean = !(self.guarded && S::KEEPS_DEPTH_ON_ERROR) && S::RESTORE.is_none();
+            self.source.release(is_clean && Some(count) == expected && self.state != CallState::InFlight);
         } else if self.lent || self.guarded {
             savepoints::unwind::<S>(connection, depth);
         } else {

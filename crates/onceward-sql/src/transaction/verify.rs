@@ -10,8 +10,9 @@ use onceward::store::{Action, Op, Owner, RecordId, Reply, Store, StoreError, Sto
 use parking_lot::Mutex;
 use sqlx::Pool;
 
-use super::Dialect;
+use super::dialect::Dialect;
 use super::location::may_be_same;
+use crate::common::error::not_applied;
 
 /// How long a probe's record lasts if it is not deleted. It outlasts the wait for a pooled connection.
 const PROBE_LEASE: Duration = Duration::from_secs(300);
@@ -52,9 +53,7 @@ impl Verifier {
         }
         // Boxed, since every call's future would otherwise have room for it.
         let outcome = match Box::pin(self.probe(engine_store, store, pool)).await {
-            Err(error) if error.kind() != StoreErrorKind::Setup => {
-                return Err(StoreError::not_applied(error));
-            }
+            Err(error) if error.kind() != StoreErrorKind::Setup => return Err(not_applied(error)),
             outcome => outcome,
         };
         self.outcomes.lock().insert(location, (outcome.clone(), Instant::now()));
@@ -97,8 +96,7 @@ impl Verifier {
         if !matches!(store.apply(&[Op { id, action: Action::Read }]).await?[..], [Reply::Found(_)]) {
             return Err(other_store(written_at, &store.location()));
         }
-        let mut connection =
-            pool.acquire().await.map_err(|error| StoreError::not_applied(S::failure(error)))?;
+        let mut connection = pool.acquire().await.map_err(|error| not_applied(S::failure(error)))?;
         let cause = match store.contains(&mut connection, id).await {
             Ok(true) => return Ok(()),
             Ok(false) => String::new(),

@@ -3,8 +3,8 @@
 use onceward::store::{Durability, StoreError};
 use tokio_postgres::Row;
 
-use super::error::{failure, stray_reply};
-use super::pool::Pool;
+use super::error::{failure, mismatched_reply};
+use super::pool::ConnectionPool;
 
 /// The settings that decide what a crash or a failover loses.
 pub(super) struct Server {
@@ -23,7 +23,7 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub(super) async fn read(pool: &Pool, table: &str) -> Result<Self, StoreError> {
+    pub(super) async fn read(pool: &ConnectionPool, table: &str) -> Result<Self, StoreError> {
         // A logical slot feeds a subscriber, and a backup is no standby either.
         let query = format!(
             "SELECT (SELECT relpersistence = 'p' FROM pg_class WHERE oid = to_regclass('{table}')), \
@@ -35,9 +35,9 @@ impl Server {
              FROM pg_stat_replication r WHERE application_name <> 'pg_basebackup' AND NOT EXISTS \
              (SELECT FROM pg_replication_slots WHERE active_pid = r.pid AND slot_type = 'logical')"
         );
-        let loan = pool.take().await?;
-        let rows = loan.session().query(&query, &[]).await;
-        Self::from_row(loan.finish(rows)?.first().ok_or_else(stray_reply)?).map_err(failure)
+        let pooled = pool.acquire().await?;
+        let rows = pooled.session().query(&query, &[]).await;
+        Self::from_row(pooled.finish(rows)?.first().ok_or_else(mismatched_reply)?).map_err(failure)
     }
 
     fn from_row(row: &Row) -> Result<Self, tokio_postgres::Error> {
@@ -99,7 +99,11 @@ impl Server {
 }
 
 /// Fails if the records are gone, or would be after a crash.
-pub(super) async fn check_fitness(pool: &Pool, table: &str, volatile: bool) -> Result<(), StoreError> {
+pub(super) async fn check_fitness(
+    pool: &ConnectionPool,
+    table: &str,
+    volatile: bool,
+) -> Result<(), StoreError> {
     let rows = pool
         .fetch(&format!("SELECT relpersistence FROM pg_class WHERE oid = to_regclass('{table}')"))
         .await?;

@@ -3,7 +3,7 @@
 use onceward::Timestamp;
 use onceward::store::{Effect, Op, Record, Reply};
 
-use crate::row;
+use super::row;
 
 /// Operations, and the replies that they have so far.
 #[allow(unreachable_pub, reason = "the sealed half of `Dialect` names it")]
@@ -25,21 +25,14 @@ impl<'a> Batch<'a> {
         pending
     }
 
-    #[cfg(feature = "mysql")]
-    pub(crate) fn id(&self, at: usize) -> onceward::store::RecordId {
-        self.ops[at].id
-    }
-
-    /// The records that were found with no result, and the positions of their operations.
+    /// The replies so far, in the order of the operations.
     #[cfg(feature = "postgres")]
-    pub(crate) fn unfinished(&self) -> Vec<(usize, onceward::store::RecordId, onceward::store::Version)> {
-        let unfinished = |(at, reply): (usize, &Option<Reply>)| match reply {
-            Some(Reply::Found(record)) if record.result.is_none() => {
-                Some((at, self.ops[at].id, record.version()))
-            }
-            _ => None,
-        };
-        self.replies.iter().enumerate().filter_map(unfinished).collect()
+    pub(crate) fn answered(&self) -> impl Iterator<Item = (usize, &Op, &Reply)> {
+        self.ops
+            .iter()
+            .zip(&self.replies)
+            .enumerate()
+            .filter_map(|(at, (op, reply))| Some((at, op, reply.as_ref()?)))
     }
 
     pub(crate) fn is_answered(&self) -> bool {
@@ -50,8 +43,17 @@ impl<'a> Batch<'a> {
         self.replies[at] = Some(reply);
     }
 
+    pub(crate) fn answer_pending(&mut self, reply: Reply) {
+        self.replies.iter_mut().for_each(|slot| _ = slot.get_or_insert_with(|| reply.clone()));
+    }
+
     /// Answers an operation that writes nothing to this record. Otherwise it gives what is to be written.
-    pub(crate) fn judge(&mut self, at: usize, stored: Option<&Record>, now: Timestamp) -> Option<Effect<'a>> {
+    pub(crate) fn evaluate(
+        &mut self,
+        at: usize,
+        stored: Option<&Record>,
+        now: Timestamp,
+    ) -> Option<Effect<'a>> {
         match self.ops[at].action.effect(stored.map(row::stamp), now) {
             Effect::Show => self.answer(at, stored.cloned().map_or(Reply::Absent, Reply::Found)),
             Effect::Answer(reply) => self.answer(at, reply),
@@ -60,15 +62,9 @@ impl<'a> Batch<'a> {
         None
     }
 
-    /// The error of a leased batch. It has no transaction to restart, and what earlier steps wrote stands.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
-    pub(crate) fn failed(&self, error: onceward::store::StoreError) -> onceward::store::StoreError {
-        use onceward::store::{StoreError, StoreErrorKind};
-        match error.kind() {
-            _ if self.replies.contains(&Some(Reply::Applied)) => StoreError::uncertain(error),
-            StoreErrorKind::Restart => StoreError::not_applied(error),
-            _ => error,
-        }
+    /// Whether any operation has written.
+    pub(crate) fn has_written(&self) -> bool {
+        self.replies.contains(&Some(Reply::Applied))
     }
 
     /// The replies. What still has none lost every try to another transaction.

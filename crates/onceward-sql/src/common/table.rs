@@ -5,8 +5,8 @@ use onceward::store::StoreError;
 pub(crate) const DEFAULT_NAME: &str = "onceward_records";
 
 /// Leaves room for the suffixes of indexes and functions within PostgreSQL's 63 bytes.
-const LONGEST_TABLE: usize = 48;
-const LONGEST_SCHEMA: usize = 63;
+const MAX_TABLE_LEN: usize = 48;
+const MAX_SCHEMA_LEN: usize = 63;
 
 /// The table that holds the records: `onceward_records` in the connection's own schema, by default.
 ///
@@ -26,12 +26,12 @@ impl Default for Table {
 impl Table {
     /// A table of this name: up to 48 ASCII letters, digits and underscores, with no digit first.
     pub fn new(name: &str) -> Result<Self, StoreError> {
-        Ok(Self { name: identifier("table", name, LONGEST_TABLE)?, schema: None })
+        Ok(Self { name: identifier("table", name, MAX_TABLE_LEN)?, schema: None })
     }
 
     /// Puts it in this schema (on MySQL, this database), which must exist. SQLite has no schemas.
     pub fn in_schema(self, schema: &str) -> Result<Self, StoreError> {
-        Ok(Self { schema: Some(identifier("schema", schema, LONGEST_SCHEMA)?), ..self })
+        Ok(Self { schema: Some(identifier("schema", schema, MAX_SCHEMA_LEN)?), ..self })
     }
 
     /// The quoted and qualified name of the table, or of the companion with this suffix.
@@ -50,15 +50,15 @@ impl Table {
     }
 }
 
-fn identifier(what: &str, text: &str, longest: usize) -> Result<String, StoreError> {
-    let valid = text.len() <= longest
+fn identifier(what: &str, text: &str, max_len: usize) -> Result<String, StoreError> {
+    let valid = text.len() <= max_len
         && text.starts_with(|first: char| !first.is_ascii_digit())
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if valid {
         return Ok(text.to_owned());
     }
     Err(StoreError::setup(format!(
-        "{text:?} can't be the name of a {what}: use 1 to {longest} ASCII letters, digits and underscores, \
+        "{text:?} can't be the name of a {what}: use 1 to {max_len} ASCII letters, digits and underscores, \
          with no digit first"
     )))
 }
@@ -93,11 +93,11 @@ impl Schema {
     pub(crate) fn script(&self, from: usize) -> String {
         let versions = &self.versions;
         let mut script = format!("CREATE TABLE IF NOT EXISTS {versions} (version BIGINT PRIMARY KEY);\n");
-        for (version, step) in (1..).zip(&self.migrations).skip(from) {
+        for (version, migration) in (1..).zip(&self.migrations).skip(from) {
             script += &format!(
                 "\n{}\n\nINSERT INTO {versions} (version) SELECT version FROM (SELECT {version} AS version) AS step\n\
                  WHERE version NOT IN (SELECT version FROM {versions});\n",
-                step.trim()
+                migration.trim()
             );
         }
         script

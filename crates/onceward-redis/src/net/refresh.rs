@@ -9,13 +9,13 @@ use futures_util::future::Shared;
 use onceward::store::{BoxFuture, StoreError};
 use parking_lot::Mutex;
 
-use super::Purpose;
+use crate::options::Purpose;
 
 /// Says that a connection or a layout is not to be used for another call.
 #[derive(Clone, Default)]
-pub(super) struct Staleness(Arc<AtomicBool>);
+pub(super) struct StaleFlag(Arc<AtomicBool>);
 
-impl Staleness {
+impl StaleFlag {
     /// Marks it, and says whether that is news.
     pub(super) fn mark(&self) -> bool {
         !self.0.swap(true, Ordering::Relaxed)
@@ -26,28 +26,7 @@ impl Staleness {
     }
 }
 
-/// Runs a closure unless it is defused first, so also when a future is dropped halfway.
-pub(super) struct OnFailure<F: FnOnce()>(Option<F>);
-
-impl<F: FnOnce()> OnFailure<F> {
-    pub(super) fn new(action: F) -> Self {
-        Self(Some(action))
-    }
-
-    pub(super) fn defuse(mut self) {
-        self.0 = None;
-    }
-}
-
-impl<F: FnOnce()> Drop for OnFailure<F> {
-    fn drop(&mut self) {
-        if let Some(action) = self.0.take() {
-            action();
-        }
-    }
-}
-
-type Outcome<T> = Result<(T, Staleness), StoreError>;
+type Outcome<T> = Result<(T, StaleFlag), StoreError>;
 
 struct Attempt<T> {
     outcome: Shared<BoxFuture<'static, Outcome<T>>>,
@@ -55,18 +34,18 @@ struct Attempt<T> {
     after: Option<StoreError>,
 }
 
-pub(super) struct Renewable<T> {
+pub(super) struct Refreshable<T> {
     purpose: Purpose,
     latest: Mutex<Option<Attempt<T>>>,
 }
 
-impl<T: Clone + Send + Sync + 'static> Renewable<T> {
+impl<T: Clone + Send + Sync + 'static> Refreshable<T> {
     pub(super) fn new(purpose: Purpose) -> Self {
         Self { purpose, latest: Mutex::new(None) }
     }
 
     /// The value, fetched anew if there is none or it is stale.
-    pub(super) async fn get<F>(&self, fetch: impl FnOnce(Staleness) -> F) -> Outcome<T>
+    pub(super) async fn get<F>(&self, fetch: impl FnOnce(StaleFlag) -> F) -> Outcome<T>
     where
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
@@ -94,14 +73,14 @@ impl<T: Clone + Send + Sync + 'static> Renewable<T> {
     /// Marks the value stale, if there is one and `outdated` says so.
     pub(super) fn discard_if(&self, outdated: impl FnOnce(&T) -> bool) {
         let latest = self.latest.lock();
-        if let Some(Ok((value, staleness))) = latest.as_ref().and_then(|attempt| attempt.outcome.peek())
+        if let Some(Ok((value, stale))) = latest.as_ref().and_then(|attempt| attempt.outcome.peek())
             && outdated(value)
         {
-            staleness.mark();
+            stale.mark();
         }
     }
 
-    fn start<F>(&self, fetch: impl FnOnce(Staleness) -> F, after: Option<StoreError>) -> Attempt<T>
+    fn start<F>(&self, fetch: impl FnOnce(StaleFlag) -> F, after: Option<StoreError>) -> Attempt<T>
     where
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
@@ -109,13 +88,13 @@ impl<T: Clone + Send + Sync + 'static> Renewable<T> {
             Purpose::Store { .. } => Duration::from_millis(50),
             Purpose::Cache => Duration::from_millis(500),
         });
-        let staleness = Staleness::default();
-        let fetching = fetch(staleness.clone());
+        let stale = StaleFlag::default();
+        let fetching = fetch(stale.clone());
         let outcome = async move {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;
             }
-            Ok((fetching.await?, staleness))
+            Ok((fetching.await?, stale))
         };
         let outcome = outcome.boxed().shared();
         // It goes on when its callers give up, or a handshake slower than their timeout would never end.

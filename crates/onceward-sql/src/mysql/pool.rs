@@ -14,15 +14,15 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, MySqlConnection,
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-use super::{failure, first_row};
+use super::error::{connect_failure, failure};
+use super::script::first_number;
+use crate::common::error::not_applied;
+use crate::common::server::{MAX_IDLE_WITHOUT_PING, PING_TIMEOUT};
 
 /// Enough for an engine's lanes, a large write, a sweep and a scan. They are opened only as they are needed.
-const MOST: usize = 8;
+const MAX_CONNECTIONS: usize = 8;
 /// The others serve replays while commits hang, and find out when that is over.
-const MOST_WRITERS: usize = 6;
-/// A connection that was idle for longer may have been closed, and is pinged before it carries a write.
-const TRUSTED_IDLE: Duration = Duration::from_millis(500);
-const PING_TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_WRITERS: usize = 6;
 
 /// READ COMMITTED takes no gap locks. The timeouts free the locks of a call that was dropped or cut off.
 const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -34,7 +34,7 @@ const SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
 /// would succeed with nothing to commit.
 const GALERA_SESSION: &str = "SET wsrep_sync_wait = 1, wsrep_retry_autocommit = 0";
 
-pub(super) struct Connections {
+pub(super) struct ConnectionPool {
     options: MySqlConnectOptions,
     connect_timeout: Duration,
     idle: Mutex<Vec<(Session, Instant)>>,
@@ -56,7 +56,7 @@ struct Abandoned {
 }
 
 /// A connection in use. Unless it is handed back it is closed, so none is reused in mid-conversation.
-pub(super) struct Loan<'a> {
+pub(super) struct PooledConnection<'a> {
     // Fields drop in order, so the connection is closed before another can take its place.
     session: Session,
     slot: Slot<'a>,
@@ -64,13 +64,13 @@ pub(super) struct Loan<'a> {
 
 /// A connection's place in the count.
 struct Slot<'a> {
-    connections: &'a Connections,
+    pool: &'a ConnectionPool,
     permits: Vec<OwnedSemaphorePermit>,
     /// The session's id, once it may write.
     writer: Option<u64>,
 }
 
-impl Connections {
+impl ConnectionPool {
     pub(super) fn new(options: MySqlConnectOptions, connect_timeout: Duration) -> Self {
         Self {
             // A statement's text can hold users' results.
@@ -78,8 +78,8 @@ impl Connections {
             connect_timeout,
             idle: Mutex::default(),
             abandoned: Mutex::default(),
-            permits: Arc::new(Semaphore::new(MOST)),
-            write_permits: Arc::new(Semaphore::new(MOST_WRITERS)),
+            permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+            write_permits: Arc::new(Semaphore::new(MAX_WRITERS)),
             generation: AtomicU64::new(0),
         }
     }
@@ -89,26 +89,26 @@ impl Connections {
         self.generation.load(Ordering::SeqCst)
     }
 
-    pub(super) async fn take(&self) -> Result<Loan<'_>, StoreError> {
+    pub(super) async fn acquire(&self) -> Result<PooledConnection<'_>, StoreError> {
         let permit = self.permits.clone().acquire_owned().await.map_err(StoreError::not_applied)?;
         let session = match self.reuse().await {
             Some(session) => session,
             None => match timeout(self.connect_timeout, self.connect()).await {
                 Ok(Ok(session)) => session,
                 Ok(Err(error)) if error.kind() == StoreErrorKind::Setup => return Err(error),
-                Ok(Err(error)) => return Err(StoreError::not_applied(error)),
+                Ok(Err(error)) => return Err(not_applied(error)),
                 Err(_) => {
                     let seconds = self.connect_timeout.as_secs();
                     return Err(StoreError::not_applied(format!("MySQL: no connection within {seconds} s")));
                 }
             },
         };
-        Ok(Loan { session, slot: Slot { connections: self, permits: vec![permit], writer: None } })
+        Ok(PooledConnection { session, slot: Slot { pool: self, permits: vec![permit], writer: None } })
     }
 
     async fn reuse(&self) -> Option<Session> {
         let (mut session, since) = self.idle.lock().pop()?;
-        if since.elapsed() < TRUSTED_IDLE
+        if since.elapsed() < MAX_IDLE_WITHOUT_PING
             || matches!(timeout(PING_TIMEOUT, session.connection.ping()).await, Ok(Ok(())))
         {
             return Some(session);
@@ -123,7 +123,7 @@ impl Connections {
         if rows.get(1).is_some_and(|wsrep_on| matches!(wsrep_on.try_get_unchecked(1), Ok("ON"))) {
             connection.execute(GALERA_SESSION).await.map_err(failure)?;
         }
-        let (id,) = first_row(Ok(rows))?;
+        let id = first_number(&rows).map_err(failure)?;
         self.generation.fetch_add(1, Ordering::SeqCst);
         Ok(Session { connection, id })
     }
@@ -151,19 +151,7 @@ impl Connections {
     }
 }
 
-/// sqlx reports a certificate that was refused as an I/O error, though no retry will help.
-fn connect_failure(error: sqlx::Error) -> StoreError {
-    match error {
-        sqlx::Error::Io(error) if error.kind() == std::io::ErrorKind::InvalidData => {
-            StoreError::setup(format!(
-                "MySQL: TLS failed ({error}): `ssl-ca` must name the server's CA, and the URL a host that is in its certificate"
-            ))
-        }
-        error => failure(error),
-    }
-}
-
-impl Loan<'_> {
+impl PooledConnection<'_> {
     pub(super) fn connection(&mut self) -> &mut MySqlConnection {
         &mut self.session.connection
     }
@@ -173,16 +161,16 @@ impl Loan<'_> {
         if self.slot.writer.is_some() {
             return Ok(());
         }
-        let connections = self.slot.connections;
-        let asked = connections.forget_ended(self.connection()).await;
-        asked.map_err(|error| StoreError::not_applied(failure(error)))?;
-        if connections.abandoned.lock().len() >= MOST_WRITERS {
+        let pool = self.slot.pool;
+        let asked = pool.forget_ended(self.connection()).await;
+        asked.map_err(|error| not_applied(failure(error)))?;
+        if pool.abandoned.lock().len() >= MAX_WRITERS {
             return Err(StoreError::not_applied(format!(
-                "MySQL has not finished {MOST_WRITERS} earlier commits, so nothing more is written: \
+                "MySQL has not finished {MAX_WRITERS} earlier commits, so nothing more is written: \
                  is a semi-synchronous replica away?"
             )));
         }
-        let permit = connections.write_permits.clone().acquire_owned().await;
+        let permit = pool.write_permits.clone().acquire_owned().await;
         self.slot.permits.push(permit.map_err(StoreError::not_applied)?);
         self.slot.writer = Some(self.session.id);
         Ok(())
@@ -194,11 +182,11 @@ impl Loan<'_> {
         let Self { mut session, mut slot } = self;
         if outcome.is_ok() {
             session.connection.shrink_buffers();
-            slot.connections.idle.lock().push((session, Instant::now()));
+            slot.pool.idle.lock().push((session, Instant::now()));
             slot.writer = None;
         } else {
             drop(session);
-            slot.connections.idle.lock().clear();
+            slot.pool.idle.lock().clear();
         }
         outcome
     }
@@ -207,10 +195,7 @@ impl Loan<'_> {
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
         if let Some(id) = self.writer {
-            self.connections
-                .abandoned
-                .lock()
-                .push(Abandoned { id, _permits: std::mem::take(&mut self.permits) });
+            self.pool.abandoned.lock().push(Abandoned { id, _permits: std::mem::take(&mut self.permits) });
         }
     }
 }

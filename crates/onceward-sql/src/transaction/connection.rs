@@ -4,9 +4,10 @@ use onceward::store::StoreError;
 use sqlx::Pool;
 use sqlx::pool::PoolConnection;
 
-use super::{Connection, Dialect, Isolation};
+use super::dialect::{Connection, Dialect, Isolation};
+use crate::common::error::not_applied;
 
-pub(super) enum Link<'t, S: Dialect> {
+pub(super) enum ConnectionSource<'t, S: Dialect> {
     /// It takes a connection only once it tries to write, so waiters hold none.
     Owned {
         pool: Pool<S::Db>,
@@ -16,12 +17,12 @@ pub(super) enum Link<'t, S: Dialect> {
     Joined(&'t mut Connection<S>),
 }
 
-impl<S: Dialect> Link<'_, S> {
+impl<S: Dialect> ConnectionSource<'_, S> {
     pub(super) async fn acquire(&mut self) -> Result<(), StoreError> {
         if let Self::Owned { pool, taken: taken @ None, .. } = self {
             // The future has 13 KB, which every future around it would hold and copy.
             let acquired = Box::pin(pool.acquire()).await;
-            *taken = Some(acquired.map_err(|error| StoreError::not_applied(S::failure(error)))?);
+            *taken = Some(acquired.map_err(|error| not_applied(S::failure(error)))?);
         }
         Ok(())
     }

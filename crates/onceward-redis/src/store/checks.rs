@@ -6,22 +6,23 @@ use futures_util::future::try_join_all;
 use onceward::store::{Durability, RecordId, StoreError};
 use redis::{Value, cmd};
 
+use crate::error::{USE_CLUSTER_URL, parse_reply, unexpected};
 use crate::key::Key;
-use crate::net::{Lane, Primary, Servers, USE_CLUSTER_URL, is_whole_cluster, unexpected};
+use crate::net::{Channel, Primary, Servers, is_whole_cluster};
 use crate::report::Report;
 
 /// The checks at start-up. Gives the largest argument that every primary takes, if one tells.
-pub(super) async fn admit(servers: &Arc<Servers>) -> Result<Option<usize>, StoreError> {
+pub(super) async fn at_open(servers: &Arc<Servers>) -> Result<Option<usize>, StoreError> {
     let layout = servers.current_layout().await?;
-    let limits = try_join_all(layout.primaries.iter().map(|primary| admit_primary(servers, primary))).await?;
+    let limits = try_join_all(layout.primaries.iter().map(|primary| check_primary(servers, primary))).await?;
     Ok(limits.into_iter().flatten().min())
 }
 
-async fn admit_primary(servers: &Servers, primary: &Primary) -> Result<Option<usize>, StoreError> {
+async fn check_primary(servers: &Servers, primary: &Primary) -> Result<Option<usize>, StoreError> {
     // Replicas that are away are an outage, which a process may start in.
-    let survey = primary.survey(servers.options()).await?;
-    let (link, report) = (&primary.link, &survey.report);
-    if report.is_cluster_node() && !servers.clustered() && !is_whole_cluster(link).await {
+    let status = primary.status(servers.options()).await?;
+    let (node, report) = (&primary.node, &status.report);
+    if report.is_cluster_node() && !servers.clustered() && !is_whole_cluster(node).await {
         return Err(report.refusal(USE_CLUSTER_URL));
     }
 
@@ -29,15 +30,15 @@ async fn admit_primary(servers: &Servers, primary: &Primary) -> Result<Option<us
     let [one, other] = [0, 1].map(|byte| Key::record(RecordId([byte; 32])));
     let mut rights = cmd("EVAL");
     rights.arg(include_str!("rights.lua")).arg(0).arg(one.as_bytes());
-    rights.arg(servers.clustered()).arg(survey.needed > 0);
+    rights.arg(servers.clustered()).arg(status.needed > 0);
     let mut two_slots = cmd("EVAL");
     two_slots.arg("#!lua flags=no-writes\nreturn 1").arg(2).arg(one.as_bytes()).arg(other.as_bytes());
-    let [denied, two_slots] = link.ask(Lane::Quick, [rights, two_slots]).await?;
+    let [denied, two_slots] = node.ask(Channel::Normal, [rights, two_slots]).await?;
     if two_slots != Value::Int(1) {
-        servers.keep_slots_apart();
+        servers.require_single_slot();
     }
     let names: Vec<String> = match &denied {
-        Value::Array(_) => redis::from_redis_value_ref(&denied).map_err(|_| unexpected(&denied))?,
+        Value::Array(_) => parse_reply(&denied)?,
         _ => return Err(report.refusal(&format!("runs no script: {}", unexpected(&denied)))),
     };
     if !names.is_empty() {
@@ -46,7 +47,7 @@ async fn admit_primary(servers: &Servers, primary: &Primary) -> Result<Option<us
             report.refusal(&format!("denies this user what a store needs: grant ~onceward:* {names}"))
         );
     }
-    Ok(report.largest_argument())
+    Ok(report.max_argument_bytes())
 }
 
 pub(super) async fn durability(servers: &Arc<Servers>) -> Result<Durability, StoreError> {
@@ -58,12 +59,11 @@ pub(super) async fn durability(servers: &Arc<Servers>) -> Result<Durability, Sto
 }
 
 async fn primary_durability(servers: &Servers, primary: &Primary) -> Result<Durability, StoreError> {
-    let (options, name) = (servers.options(), primary.link.name());
-    let [info, settings] = primary.link.ask(Lane::Bulk, [cmd("INFO"), Report::settings_question()]).await?;
-    let report = Report::new(name, info)?.with_settings(settings);
+    let (options, name) = (servers.options(), primary.node.name());
+    let report = Report::with_settings(name, primary.node.ask(Channel::Bulk, Report::commands()).await?)?;
     let replicas = report.live_replicas().len();
 
-    let mut risks = Vec::from_iter(report.crash_risk(options.is_said_to_sync).map(|(risk, _)| risk));
+    let mut risks = Vec::from_iter(report.crash_risk(options.assume_fsync).map(|(risk, _)| risk));
     if replicas > 0 && options.volatile {
         risks.push(
             "replicas that volatile=true does not wait for, so a failover can lose the last writes".into(),

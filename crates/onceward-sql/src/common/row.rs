@@ -12,7 +12,7 @@ pub(crate) const COLUMNS: &str = "id, owner, head, result, lease_until, expires_
 pub(crate) const LISTED_COLUMNS: &str = "id, owner, head, \
     CASE WHEN length(result) = 0 THEN result ELSE substr(result, 1, 1) END, lease_until, expires_at";
 
-const LONGEST_PAGE: usize = 10_000;
+const MAX_PAGE_LEN: usize = 10_000;
 
 /// A row as the driver gave it.
 pub(crate) type Row = (Vec<u8>, Vec<u8>, Vec<u8>, Option<Vec<u8>>, i64, i64);
@@ -50,13 +50,8 @@ pub(crate) fn stamp(record: &Record) -> Stamp {
     Stamp { version: record.version(), expires_at: record.expires_at }
 }
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-pub(crate) fn millis(span: std::time::Duration) -> i64 {
-    (Timestamp(0) + span.min(onceward::store::FOREVER)).0
-}
-
 /// The part of the ids that one page of a scan looks at.
-pub(crate) struct Window {
+pub(crate) struct ScanRange {
     /// Ids are greater than this.
     pub(crate) after: Vec<u8>,
     /// Ids are at most this.
@@ -64,7 +59,7 @@ pub(crate) struct Window {
     pub(crate) limit: usize,
 }
 
-impl Window {
+impl ScanRange {
     pub(crate) fn of(scan: &Scan) -> Self {
         let mut last = scan.prefix.clone();
         last.resize(last.len().max(32), 0xff);
@@ -77,7 +72,7 @@ impl Window {
             }
         }
         let after = scan.cursor.clone().unwrap_or_default().max(start);
-        Self { after, last, limit: scan.limit.clamp(1, LONGEST_PAGE) }
+        Self { after, last, limit: scan.limit.clamp(1, MAX_PAGE_LEN) }
     }
 
     /// The page of these records, which are in the order of their ids.

@@ -4,16 +4,17 @@ use onceward::store::{Action, Owner, Record, RecordId, Reply, StoreError, Versio
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
 
 use super::format::{self, FRONT, Writer};
+use crate::error::unexpected;
 use crate::key::Key;
-use crate::net::{Answer, Receipt, Request, Servers, unexpected};
+use crate::net::{Answer, ReplyContext, Request, Servers};
 use crate::script;
 
 /// The most steps in one script call. It blocks the server, and Lua unpacks only some thousand keys.
-const STEPS_PER_CALL: usize = 512;
+const MAX_OPS_PER_CALL: usize = 512;
 
 /// What the script does to one key.
 #[derive(Clone, Copy)]
-pub(super) enum Step<'a> {
+pub(super) enum ScriptOp<'a> {
     Update(&'a Write),
     Release(Owner),
     TakeOver(Version, &'a Write),
@@ -25,7 +26,7 @@ pub(super) enum Step<'a> {
     ListLapsed,
 }
 
-impl<'a> From<&'a Action> for Step<'a> {
+impl<'a> From<&'a Action> for ScriptOp<'a> {
     fn from(action: &'a Action) -> Self {
         match action {
             Action::Read => Self::Read,
@@ -37,7 +38,7 @@ impl<'a> From<&'a Action> for Step<'a> {
     }
 }
 
-impl Step<'_> {
+impl ScriptOp<'_> {
     fn letter(self) -> u8 {
         match self {
             Self::Update(_) => b'U',
@@ -61,7 +62,7 @@ impl Step<'_> {
     fn add_arguments(self, call: &mut Cmd) {
         match self {
             Self::Update(&Write { owner, .. }) | Self::Release(owner) => {
-                call.write_arg(&format::held_by(owner))
+                call.write_arg(&format::running_prefix(owner))
             }
             Self::TakeOver(version, _) => call.write_arg(&format::version(version)),
             _ => {}
@@ -96,44 +97,44 @@ pub(super) fn plain_claim(servers: &Servers, id: RecordId, write: &Write) -> Req
 
 /// The script calls for these steps, in order. With `touch`, each record that is shown is also written as it is, so
 /// that `WAIT` covers it.
-pub(super) fn calls(servers: &Servers, steps: &[(RecordId, Step<'_>)], touch: bool) -> Vec<Request> {
-    let size = if servers.has_slots() { 1 } else { STEPS_PER_CALL };
-    let call = |steps: &[(RecordId, Step<'_>)]| {
-        let bytes = steps.iter().map(|(_, step)| 160 + step.write().map_or(0, Write::size)).sum();
-        let mut call = script::call(3 + 5 * steps.len(), bytes);
-        call.arg(steps.len());
-        steps.iter().for_each(|(id, _)| call.write_arg(Key::record(*id).as_bytes()));
-        call.arg(steps.iter().map(|(_, step)| step.letter()).collect::<Vec<u8>>()).arg(touch);
-        steps.iter().for_each(|(_, step)| step.add_arguments(&mut call));
-        servers.request(&Key::record(steps[0].0), call)
+pub(super) fn calls(servers: &Servers, script_ops: &[(RecordId, ScriptOp<'_>)], touch: bool) -> Vec<Request> {
+    let size = if servers.has_slots() { 1 } else { MAX_OPS_PER_CALL };
+    let call = |script_ops: &[(RecordId, ScriptOp<'_>)]| {
+        let bytes = script_ops.iter().map(|(_, op)| 160 + op.write().map_or(0, Write::size)).sum();
+        let mut call = script::call(3 + 5 * script_ops.len(), bytes);
+        call.arg(script_ops.len());
+        script_ops.iter().for_each(|(id, _)| call.write_arg(Key::record(*id).as_bytes()));
+        call.arg(script_ops.iter().map(|(_, op)| op.letter()).collect::<Vec<u8>>()).arg(touch);
+        script_ops.iter().for_each(|(_, op)| op.add_arguments(&mut call));
+        servers.request(&Key::record(script_ops[0].0), call)
     };
-    steps.chunks(size).map(call).collect()
+    script_ops.chunks(size).map(call).collect()
 }
 
 /// The replies to the calls for this many steps, each with its call's receipt.
 pub(super) fn read_replies(
     answers: impl IntoIterator<Item = Answer>,
-    steps: usize,
+    script_ops: usize,
     touch: bool,
-) -> Result<Vec<(Reply, Receipt)>, StoreError> {
-    let mut replies = Vec::with_capacity(steps);
-    for Answer { value, receipt } in answers {
+) -> Result<Vec<(Reply, ReplyContext)>, StoreError> {
+    let mut replies = Vec::with_capacity(script_ops);
+    for Answer { value, context } in answers {
         let Value::Array(values) = value else { return Err(unexpected(&value)) };
         for value in values {
             let (reply, has_written) = match value {
                 Value::Int(0) => (Reply::Refused, false),
                 Value::Int(1) => (Reply::Applied, true),
                 Value::Int(2) => (Reply::Absent, false),
-                Value::Int(3) => (Reply::Found(Record::unreadable(receipt.time)), false),
+                Value::Int(3) => (Reply::Found(Record::unreadable(context.time)), false),
                 shown => (found(shown).ok_or_else(|| unexpected(&Value::Nil))?, touch),
             };
             if has_written {
-                receipt.note_write();
+                context.note_write();
             }
-            replies.push((reply, receipt.clone()));
+            replies.push((reply, context.clone()));
         }
     }
-    if replies.len() == steps { Ok(replies) } else { Err(unexpected(&Value::Nil)) }
+    if replies.len() == script_ops { Ok(replies) } else { Err(unexpected(&Value::Nil)) }
 }
 
 fn found(shown: Value) -> Option<Reply> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use onceward::store::{StoreError, StoreErrorKind};
 use url::form_urlencoded;
 
-use crate::Table;
+use super::table::Table;
 
 /// How long opening may take, the wait for another instance's migration included.
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -20,7 +20,7 @@ const MYSQL_OPTIONS: &str = "sslca tls-sni-servername charset collation socket t
     ssl_verify_identity connect_timeout connect-timeout connection_limit pool_timeout reconnect parseTime";
 
 /// A store URL, split into our part and the driver's. It is not `Debug`, since it may hold a password.
-pub(crate) struct Target {
+pub(crate) struct SqlUrl {
     pub(crate) kind: Kind,
     pub(crate) table: Table,
     /// Whether the operator has accepted that records may be lost.
@@ -37,6 +37,17 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    /// The dialect that the URL's scheme names, and the text after the scheme.
+    pub(crate) fn split(url: &str) -> Option<(Self, &str)> {
+        let (scheme, rest) = url.trim().split_once(':')?;
+        match scheme.to_ascii_lowercase().as_str() {
+            "sqlite" | "sqlite3" => Some((Self::Sqlite, rest)),
+            "postgres" | "postgresql" => Some((Self::Postgres, rest)),
+            "mysql" | "mariadb" => Some((Self::Mysql, rest)),
+            _ => None,
+        }
+    }
+
     /// Its cargo feature, which is also its usual scheme.
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -64,19 +75,11 @@ impl Kind {
     }
 }
 
-impl Target {
+impl SqlUrl {
     pub(crate) fn parse(url: &str) -> Result<Self, StoreError> {
-        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
-        let kind = match scheme.to_ascii_lowercase().as_str() {
-            "sqlite" | "sqlite3" => Kind::Sqlite,
-            "postgres" | "postgresql" => Kind::Postgres,
-            "mysql" | "mariadb" => Kind::Mysql,
-            _ => {
-                return Err(StoreError::setup(
-                    "a SQL store's URL starts with sqlite://, postgres:// or mysql://",
-                ));
-            }
-        };
+        let (kind, rest) = Kind::split(url).ok_or_else(|| {
+            StoreError::setup("a SQL store's URL starts with sqlite://, postgres:// or mysql://")
+        })?;
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         if kind != Kind::Sqlite {
             check_authority(place, query)?;
@@ -117,17 +120,6 @@ impl Target {
         }
         Ok(target)
     }
-
-    /// The driver's options and the table, from a URL that must be of this kind.
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn options<O: sqlx::ConnectOptions>(url: &str, kind: Kind) -> Result<(O, Table), StoreError> {
-        let (target, name) = (Self::parse_as(url, kind)?, kind.name());
-        let options = target
-            .url
-            .parse()
-            .map_err(|error| StoreError::setup(format!("the {name} URL is not valid: {error}")))?;
-        Ok((options, target.table))
-    }
 }
 
 /// A password with a bare `/`, `?` or `#` ends the authority early, and its pieces would then be shown as the
@@ -148,7 +140,7 @@ fn check_authority(place: &str, query: &str) -> Result<(), StoreError> {
 }
 
 /// Bounds the time that `opening` takes, and names the place in its error.
-pub(crate) async fn open<T>(
+pub(crate) async fn open_with_timeout<T>(
     location: &str,
     opening: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
@@ -158,6 +150,6 @@ pub(crate) async fn open<T>(
             StoreErrorKind::Setup => StoreErrorKind::Setup,
             _ => StoreErrorKind::NotApplied,
         };
-        StoreError::new(kind, format!("can't open the store {location}: {error}"))
+        StoreError::new(kind, format!("can't open the store {location}: {error}")).with_source(error)
     })
 }

@@ -13,8 +13,9 @@ use redis::{
 use rustls::crypto::{CryptoProvider, ring};
 use tokio::sync::RwLock;
 
-use super::renewable::{OnFailure, Renewable, Staleness};
-use super::{Purpose, unexpected, without_arguments};
+use super::refresh::{Refreshable, StaleFlag};
+use crate::error::{unexpected, without_arguments};
+use crate::options::Purpose;
 use crate::report::Report;
 
 /// Shorter than the engine's timeout, so that it learns that nothing was sent.
@@ -24,35 +25,35 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Which of a server's connections a call takes. Each is opened on first use.
 #[derive(Clone, Copy)]
-pub(crate) enum Lane {
+pub(crate) enum Channel {
     /// Ordinary batches.
-    Quick,
+    Normal,
     /// Large writes and scans, which would hold up the others.
     Bulk,
     /// Questions about the layout, which a replica or a sentinel may answer too.
-    Probe,
+    Discovery,
 }
 
-impl Lane {
+impl Channel {
     pub(crate) fn for_bytes(bytes: usize) -> Self {
-        if bytes > 256 << 10 { Self::Bulk } else { Self::Quick }
+        if bytes > 256 << 10 { Self::Bulk } else { Self::Normal }
     }
 }
 
 /// Keeps other pipelines off a connection while one may block. Valkey 9.1 leaves commands that are queued behind a
 /// `WAIT` unread until more arrive.
-type Turns = Arc<RwLock<()>>;
+type BlockingLock = Arc<RwLock<()>>;
 
-pub(crate) struct Link {
+pub(crate) struct Node {
     info: ConnectionInfo,
     name: String,
     purpose: Purpose,
-    lanes: [Renewable<(MultiplexedConnection, Turns)>; 3],
-    hung_up: Arc<AtomicBool>,
+    connections: [Refreshable<(MultiplexedConnection, BlockingLock)>; 3],
+    disconnected: Arc<AtomicBool>,
     generation: Arc<AtomicU64>,
 }
 
-impl Link {
+impl Node {
     /// `generation` counts the connections that a store opens for its records.
     pub(super) fn new(info: ConnectionInfo, purpose: Purpose, generation: &Arc<AtomicU64>) -> Self {
         // The driver reports that an idle connection was closed only under RESP3.
@@ -62,8 +63,8 @@ impl Link {
             name: info.addr().to_string(),
             info: info.set_redis_settings(login).set_tcp_settings(tcp),
             purpose,
-            lanes: std::array::from_fn(|_| Renewable::new(purpose)),
-            hung_up: Arc::default(),
+            connections: std::array::from_fn(|_| Refreshable::new(purpose)),
+            disconnected: Arc::default(),
             generation: Arc::clone(generation),
         }
     }
@@ -78,50 +79,50 @@ impl Link {
     }
 
     /// A connection that is not known to be broken. After an error nothing was sent.
-    pub(super) async fn connect(&self, lane: Lane) -> Result<Connection<'_>, StoreError> {
-        let dial = |staleness| {
-            let purpose = Some(self.purpose).filter(|_| !matches!(lane, Lane::Probe));
-            let dialing = dial(self.info.clone(), purpose, staleness, Arc::clone(&self.hung_up));
+    pub(super) async fn connect(&self, channel: Channel) -> Result<Connection<'_>, StoreError> {
+        let dial = |stale| {
+            let purpose = Some(self.purpose).filter(|_| !matches!(channel, Channel::Discovery));
+            let dialing = dial(self.info.clone(), purpose, stale, Arc::clone(&self.disconnected));
             let generation = Arc::clone(&self.generation);
             async move {
                 let driver = dialing.await?;
                 generation.fetch_add(purpose.is_some().into(), Ordering::SeqCst);
-                Ok((driver, Turns::default()))
+                Ok((driver, BlockingLock::default()))
             }
         };
-        let ((driver, turns), staleness) = self.lanes[lane as usize].get(dial).await?;
-        Ok(Connection { link: self, driver, turns, staleness })
+        let ((driver, blocking), stale) = self.connections[channel as usize].get(dial).await?;
+        Ok(Connection { node: self, driver, blocking, stale })
     }
 
     /// Sends commands that name no key, and gives a reply for each. A reply may be an error.
     pub(crate) async fn ask<const N: usize>(
         &self,
-        lane: Lane,
+        channel: Channel,
         commands: [redis::Cmd; N],
     ) -> Result<[Value; N], StoreError> {
-        self.connect(lane).await?.ask(commands).await
+        self.connect(channel).await?.ask(commands).await
     }
 
     /// Whether the server has closed a connection since this was last asked.
-    pub(super) fn has_hung_up(&self) -> bool {
-        self.hung_up.swap(false, Ordering::Relaxed)
+    pub(super) fn was_disconnected(&self) -> bool {
+        self.disconnected.swap(false, Ordering::Relaxed)
     }
 
     /// Makes the next call on each lane connect anew. Calls in flight keep their connection.
     pub(super) fn discard(&self) {
-        self.lanes.iter().for_each(|lane| lane.discard_if(|_| true));
+        self.connections.iter().for_each(|channel| channel.discard_if(|_| true));
     }
 }
 
 pub(super) struct Connection<'a> {
-    link: &'a Link,
+    node: &'a Node,
     driver: MultiplexedConnection,
-    turns: Turns,
-    staleness: Staleness,
+    blocking: BlockingLock,
+    stale: StaleFlag,
 }
 
 impl Connection<'_> {
-    /// As [`Link::ask`].
+    /// As [`Node::ask`].
     pub(super) async fn ask<const N: usize>(
         &mut self,
         commands: [redis::Cmd; N],
@@ -139,24 +140,25 @@ impl Connection<'_> {
         pipeline: &Pipeline,
         may_block: bool,
     ) -> Result<Vec<Value>, StoreError> {
-        let _turn = match may_block {
-            true => (Some(self.turns.write().await), None),
-            false => (None, Some(self.turns.read().await)),
+        let _lock = match may_block {
+            true => (Some(self.blocking.write().await), None),
+            false => (None, Some(self.blocking.read().await)),
         };
-        let guard = OnFailure::new(|| {
+        let guard = scopeguard::guard((), |()| {
             // What silenced one connection has probably silenced the idle ones too.
-            if self.staleness.mark() {
-                self.link.discard();
+            if self.stale.mark() {
+                self.node.discard();
             }
         });
         let replies =
             self.driver.send_packed_commands(pipeline, 0, pipeline.len()).await.map_err(|error| {
-                StoreError::uncertain(format!("lost the connection to Redis at {}: {error}", self.link.name))
+                StoreError::uncertain(format!("lost the connection to Redis at {}: {error}", self.node.name))
+                    .with_source(error)
             })?;
         if replies.len() != pipeline.len() {
-            return Err(StoreError::uncertain(format!("Redis at {} miscounted its replies", self.link.name)));
+            return Err(StoreError::uncertain(format!("Redis at {} miscounted its replies", self.node.name)));
         }
-        guard.defuse();
+        scopeguard::ScopeGuard::into_inner(guard);
         Ok(replies)
     }
 }
@@ -164,8 +166,8 @@ impl Connection<'_> {
 async fn dial(
     info: ConnectionInfo,
     purpose: Option<Purpose>,
-    staleness: Staleness,
-    hung_up: Arc<AtomicBool>,
+    stale: StaleFlag,
+    disconnected: Arc<AtomicBool>,
 ) -> Result<MultiplexedConnection, StoreError> {
     let server = info.addr().to_string();
     if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) && CryptoProvider::get_default().is_none() {
@@ -179,8 +181,8 @@ async fn dial(
         .set_response_timeout(Some(RESPONSE_TIMEOUT))
         .set_push_sender(move |push: PushInfo| {
             if push.kind == PushKind::Disconnection {
-                hung_up.store(true, Ordering::Relaxed);
-                staleness.mark();
+                disconnected.store(true, Ordering::Relaxed);
+                stale.mark();
             }
             Ok::<(), ()>(())
         });
@@ -191,7 +193,7 @@ async fn dial(
             client.get_multiplexed_async_connection_with_config(&config).await.map_err(failed)?;
         if let Some(Purpose::Store { volatile }) = purpose {
             let info = driver.send_packed_command(&redis::cmd("INFO")).await.map_err(failed)?;
-            Report::new(&server, info)?.can_be_a_store(volatile)?;
+            Report::new(&server, info)?.check_as_store(volatile)?;
         }
         Ok(driver)
     };
@@ -202,6 +204,7 @@ async fn dial(
     })?
 }
 
+/// The driver's error is not kept as the source, since a server may quote the password in its reply to `HELLO`.
 fn connect_error(server: &str, error: &RedisError) -> StoreError {
     let text = error.to_string();
     let cause = without_arguments(&text);

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Applies one step to each key. format.rs describes the values, and step.rs the arguments and the replies.
+-- Applies one operation to each key. format.rs describes the values, and commands.rs the arguments and the replies.
 -- It may write on a full server because it only replaces records: new ones are made by a plain SET.
 
 local call, sub, byte = redis.call, string.sub, string.byte
@@ -80,20 +80,20 @@ local function put(key, body, head, ttl)
   return APPLIED
 end
 
-local steps, replies, at = ARGV[1], {}, 3
+local ops, replies, at = ARGV[1], {}, 3
 -- One call for the whole batch. It gives false for a key of another type.
-local values = string.find(steps, '[UX]') and call('MGET', unpack(KEYS))
+local values = string.find(ops, '[UX]') and call('MGET', unpack(KEYS))
 
 for i = 1, #KEYS do
-  local key, step, reply = KEYS[i], byte(steps, i), REFUSED
-  if step == UPDATE then
+  local key, op, reply = KEYS[i], byte(ops, i), REFUSED
+  if op == UPDATE then
     local value = values[i]
     if value and #value >= FRONT and sub(value, 1, 18) == ARGV[at] then
       local head = ARGV[at + 2]
       reply = put(key, ARGV[at + 1], #head > #value - FRONT and head or sub(value, FRONT + 1), ARGV[at + 3])
     end
     at = at + 4
-  elseif step == RELEASE then
+  elseif op == RELEASE then
     local value = values[i]
     if value and #value >= FRONT and sub(value, 1, 18) == ARGV[at] then
       call('DEL', key)
@@ -102,16 +102,16 @@ for i = 1, #KEYS do
     at = at + 1
   else
     local stored = inspect(key)
-    if step == TAKE_OVER then
+    if op == TAKE_OVER then
       if stored and struct.pack('>c16i8B', stored.owner, stored.lease_until, stored.done and 1 or 0) == ARGV[at] then
         reply = put(key, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
       end
       at = at + 4
-    elseif step == CLAIM then
+    elseif op == CLAIM then
       reply = stored and show(key, stored, true) or put(key, ARGV[at], ARGV[at + 1], ARGV[at + 2])
       at = at + 3
-    elseif step == READ or step == LIST or stored and not stored.done and stored.lease_until <= now then
-      reply = show(key, stored, step == READ)
+    elseif op == READ or op == LIST or stored and not stored.done and stored.lease_until <= now then
+      reply = show(key, stored, op == READ)
     else
       reply = ABSENT
     end

@@ -7,16 +7,16 @@ use onceward::Timestamp;
 use onceward::store::Record;
 
 #[derive(Clone)]
-pub(crate) struct Receipt {
+pub(crate) struct ReplyContext {
     /// The server's time just before. It is not read for a cache.
     pub(crate) time: Timestamp,
-    pub(super) copies: Copies,
+    pub(super) replicated: Replicated,
 }
 
 /// What the replicas are known to have. `WAIT` covers its connection's writes and all that came before them, so not
 /// what a batch has only read.
 #[derive(Clone)]
-pub(super) enum Copies {
+pub(super) enum Replicated {
     /// No replica is waited for.
     None,
     /// The endpoint hides several primaries, and a write to one says nothing of the others.
@@ -25,24 +25,24 @@ pub(super) enum Copies {
     Before(Arc<AtomicI64>),
 }
 
-impl Receipt {
+impl ReplyContext {
     pub(crate) fn is_replicated(&self) -> bool {
-        !matches!(self.copies, Copies::None)
+        !matches!(self.replicated, Replicated::None)
     }
 
     /// Notes that the command wrote something.
     pub(crate) fn note_write(&self) {
-        if let Copies::Before(time) = &self.copies {
+        if let Replicated::Before(time) = &self.replicated {
             time.fetch_max(self.time.0, Ordering::Relaxed);
         }
     }
 
     /// Whether a failover would leave a record that the command read as it is.
-    pub(crate) fn vouches_for(&self, record: &Record) -> bool {
-        match &self.copies {
-            Copies::None => true,
-            Copies::OwnWrites => false,
-            Copies::Before(time) => {
+    pub(crate) fn is_confirmed(&self, record: &Record) -> bool {
+        match &self.replicated {
+            Replicated::None => true,
+            Replicated::OwnWrites => false,
+            Replicated::Before(time) => {
                 record.result.is_some() && record.lease_until.0 < time.load(Ordering::Relaxed)
             }
         }
