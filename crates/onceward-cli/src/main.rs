@@ -56,7 +56,7 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {}", commands::defused(&format!("{error:#}")));
+            let _ = writeln!(std::io::stderr(), "error: {}", commands::defused(&commands::describe(&error)));
             commands::exit_code(&error)
         }
     }

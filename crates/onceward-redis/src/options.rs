@@ -38,7 +38,7 @@ pub(crate) enum Topology {
     Sentinel { service: String, login: RedisConnectionInfo },
 }
 
-/// Whom the connections serve.
+/// Whether the connections serve a store or a cache.
 #[derive(Clone, Copy)]
 pub(crate) enum Purpose {
     /// Checks each server, reads its clock with each pipeline, and waits for a connection.

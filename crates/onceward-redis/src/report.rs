@@ -1,4 +1,4 @@
-//! What a server says of itself in `INFO` and, where that is not disabled, in `CONFIG GET`.
+//! Reads a server's `INFO` and, where it is allowed, `CONFIG GET`, and decides whether the server can be a store.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,7 @@ const MAX_LAG_SECONDS: u64 = 3;
 /// The settings that bound one argument of a command.
 const SIZE_LIMITS: [&str; 2] = ["proto-max-bulk-len", "client-query-buffer-limit"];
 
-/// One server's account of itself.
+/// One server's `INFO` fields and settings.
 pub(crate) struct Report {
     server: String,
     fields: InfoDict,
@@ -102,7 +102,7 @@ impl Report {
     }
 
     /// Why its own files may lack an acknowledged write after a crash, and the remedy. `assume_fsync` is the
-    /// operator's word, which counts only where the server does not tell.
+    /// operator's statement, which counts only where the server does not tell.
     pub(crate) fn crash_risk(&self, assume_fsync: bool) -> Option<(String, &'static str)> {
         Some(match self.setting("appendfsync") {
             _ if self.number("aof_enabled") != 1 => (

@@ -14,6 +14,7 @@ use clap::Args;
 use onceward::admin::AdminError;
 
 pub(crate) use self::output::{Output, defused};
+pub(crate) use self::store::describe;
 use onceward_proxy::config::{Config, StoreFlags};
 
 /// The flags of every command that works on the store.

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use onceward::Engine;
-use onceward_sql::SqliteStore;
-use onceward_stores::Kind;
-
+use onceward::store::StoreError;
 use onceward_proxy::config::Config;
 use onceward_proxy::setup;
+use onceward_sql::SqliteStore;
+use onceward_stores::Kind;
 
 /// An engine on a store that exists, with no background sweeper.
 pub(super) async fn open_engine(config: &Config) -> anyhow::Result<Engine> {
@@ -42,4 +42,10 @@ pub(super) async fn absent_sqlite_store(config: &Config) -> anyhow::Result<Optio
 /// Where a command looked, since a wrong store or namespace looks just like an empty one.
 pub(super) fn place(engine: &Engine, config: &Config) -> String {
     format!("in the namespace {:?} of {}", config.namespace(), engine.store().location())
+}
+
+/// An error with its causes, like `{:#}`. A store's error already names its cause, so its sources are left out.
+pub(crate) fn describe(error: &anyhow::Error) -> String {
+    let count = error.chain().position(|cause| cause.is::<StoreError>()).map_or(usize::MAX, |at| at + 1);
+    error.chain().take(count).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

@@ -1,4 +1,4 @@
-//! What is known of a reply besides its value.
+//! What is known about a reply besides its value: the server's time, and what its replicas have confirmed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};

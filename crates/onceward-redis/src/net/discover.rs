@@ -1,4 +1,4 @@
-//! Asks several servers at once, and a cluster for its slots.
+//! Asks several servers at once and takes the first answer. That is how a cluster's slots are found.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::node::{CONNECT_TIMEOUT, Channel, Node};
 use crate::error::unexpected;
 
-/// How long a silent server holds up the answer of the others.
+/// How long to wait for a slow server before the others' answers are used.
 pub(super) const SLOW_SERVER_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A host and a port.

@@ -1,4 +1,4 @@
-//! The connections to one server.
+//! The connections to one server. Each is opened on first use, and replaced after any failure.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -108,7 +108,7 @@ impl Node {
         self.disconnected.swap(false, Ordering::Relaxed)
     }
 
-    /// Makes the next call on each lane connect anew. Calls in flight keep their connection.
+    /// Makes the next call on each channel connect anew. Calls in flight keep their connection.
     pub(super) fn discard(&self) {
         self.connections.iter().for_each(|channel| channel.discard_if(|_| true));
     }
@@ -144,7 +144,7 @@ impl Connection<'_> {
             true => (Some(self.blocking.write().await), None),
             false => (None, Some(self.blocking.read().await)),
         };
-        let guard = scopeguard::guard((), |()| {
+        let on_failure = scopeguard::guard((), |()| {
             // What silenced one connection has probably silenced the idle ones too.
             if self.stale.mark() {
                 self.node.discard();
@@ -158,7 +158,7 @@ impl Connection<'_> {
         if replies.len() != pipeline.len() {
             return Err(StoreError::uncertain(format!("Redis at {} miscounted its replies", self.node.name)));
         }
-        scopeguard::ScopeGuard::into_inner(guard);
+        scopeguard::ScopeGuard::into_inner(on_failure);
         Ok(replies)
     }
 }

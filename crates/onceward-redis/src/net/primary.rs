@@ -1,7 +1,7 @@
-//! A primary, and how many of its replicas must have a write before it counts.
+//! Decides how many replicas of a primary must confirm a write before it counts.
 //!
-//! Any replica may be the next primary, so all must. Those that are connected are no measure of that: the one that
-//! is promoted leaves first, and its old primary goes on taking writes.
+//! Any replica may become the next primary, so all must confirm. Counting the connected ones is not enough: the
+//! replica that is promoted disconnects first, while its old primary still takes writes.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::atomic::AtomicI64;
@@ -21,33 +21,33 @@ use crate::report::{Position, Report};
 /// How often a batch also asks whether a replica has joined.
 const RECOUNT_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Who knows a primary's replicas, also while they are away. Each is named as `HOST:PORT`.
+/// A primary's replicas, including those that are disconnected. Each is named as `HOST:PORT`.
 #[derive(Clone, PartialEq)]
 pub(super) enum ReplicaSet {
-    /// The sentinels or the cluster, which do the promoting. They hold the `down` for down.
+    /// The sentinels or the cluster list them, and say which are down.
     Listed { promotable: BTreeSet<String>, down: BTreeSet<String> },
-    /// Nobody but the operator, so the most that were seen are counted in a key.
+    /// Nothing lists them, so the highest number seen is kept in a key.
     Counted,
-    /// Nobody yet: a redirection has led to this node.
+    /// They are not known yet, since a redirection has led to this node.
     Unknown,
 }
 
 /// How far the primary had come when it last went on without a replica, by that replica's name.
 pub(super) type MissedWrites = Arc<Mutex<HashMap<String, Position>>>;
 
-/// It lives as long as its layout, which ends at the first failure. So what it knows is learnt anew after each.
+/// A primary in one layout. Any failure ends the layout, so all of this is then read again.
 pub(crate) struct Primary {
     pub(crate) node: Arc<Node>,
     pub(super) replica_set: ReplicaSet,
     missed: MissedWrites,
-    /// How many replicas confirm a write. It is settled before the first.
+    /// How many replicas confirm a write. It is fixed before the first write.
     needed: OnceLock<usize>,
     counted_at: Mutex<Option<Instant>>,
     /// All that was written before this time, by the server's clock, is on every replica.
     pub(super) confirmed_before: Arc<AtomicI64>,
 }
 
-/// What a primary and its roster say now.
+/// A primary's current settings and replicas.
 pub(crate) struct Status {
     pub(crate) report: Report,
     /// How many replicas must confirm a write.
@@ -85,7 +85,7 @@ impl Primary {
             if self.replica_set == ReplicaSet::Counted { read_count(to, &report).await? } else { None };
         let live = report.live_replicas();
         let min_needed = match &self.replica_set {
-            // `WAIT` can't tell replicas apart, so an excused one that is back must not stand in for another.
+            // `WAIT` can't tell replicas apart, so one that was down and is back must not be counted for another.
             ReplicaSet::Listed { promotable, down } => {
                 promotable.len() + live.iter().filter(|name| down.contains(*name)).count()
             }

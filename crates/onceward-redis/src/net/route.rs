@@ -1,4 +1,5 @@
-//! Sends commands to the servers that hold their keys, one pipeline to each.
+//! Sends commands to the primaries that own their keys, in one pipeline for each, which ends with `WAIT` if it has
+//! replicas. A command is sent again only after a reply that says it did not run, such as `MOVED` or `NOSCRIPT`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,7 @@ use crate::key::Key;
 use crate::options::Purpose;
 use crate::script;
 
-/// How often a command that was turned away is sent in all.
+/// How many times a command is sent at most, if servers keep rejecting it.
 const MAX_ROUNDS: u32 = 8;
 
 /// A command, and where it goes.
@@ -75,7 +76,7 @@ impl Servers {
         Request { command, slot: if self.clustered() { slot() } else { 0 }, redirect: None }
     }
 
-    /// Gives an answer for each request, in order. A command is sent again only if a server has turned it away.
+    /// Gives an answer for each request, in order. A command is sent again only if a server has rejected it.
     pub(crate) async fn run(
         self: &Arc<Self>,
         requests: Vec<Request>,
@@ -106,7 +107,7 @@ impl Servers {
         answers.into_iter().collect::<Option<_>>().ok_or_else(|| unexpected(&Value::Nil))
     }
 
-    /// Sends each request once, and gives back those that were turned away.
+    /// Sends each request once, and gives back those that were rejected.
     async fn round(
         self: &Arc<Self>,
         requests: Vec<(usize, Request)>,
@@ -116,7 +117,7 @@ impl Servers {
     ) -> Result<Vec<(usize, Request)>, Failure> {
         let (layout, stale) = self.known_layout().await.map_err(Failure::Unsent)?;
         // A server that fails or stays silent may have been replaced.
-        let guard = scopeguard::guard((), |()| _ = stale.mark());
+        let on_failure = scopeguard::guard((), |()| _ = stale.mark());
         let mut batches = Vec::<NodeBatch>::new();
         let share = requests.len() / layout.primaries.len() + 1;
         for (place, request) in requests {
@@ -150,11 +151,11 @@ impl Servers {
         for (batch, replies) in batches.into_iter().zip(replies) {
             rejected.extend(self.unpack(batch, replies, &stale, answers).map_err(Failure::Sent)?);
         }
-        scopeguard::ScopeGuard::into_inner(guard);
+        scopeguard::ScopeGuard::into_inner(on_failure);
         Ok(rejected)
     }
 
-    /// Enters one server's replies in `answers`, and gives back the requests that it turned away.
+    /// Enters one server's replies in `answers`, and gives back the requests that it rejected.
     fn unpack(
         &self,
         NodeBatch { primary, pipeline, entries, needed }: NodeBatch,
@@ -185,7 +186,7 @@ impl Servers {
                     }
                     answers[place] = Some(Answer { value, context: context.clone() });
                 }
-                // A server that has turned everything away may be a replica by now.
+                // A server that has rejected everything may be a replica by now.
                 Entry::Wait | Entry::Recount if !has_served => {}
                 Entry::Wait => primary.check_wait(&value, needed)?,
                 Entry::Recount => primary.check_recount(value, needed)?,

@@ -50,7 +50,7 @@ pub(super) async fn primary(
     Ok((views[0].primary.clone(), replica_set(&views)))
 }
 
-/// A replica is excused only if all agree that it is away, and none of them is promoting one.
+/// A replica is not waited for only if all sentinels agree that it is down, and none of them is promoting one.
 fn replica_set(views: &[View]) -> ReplicaSet {
     let can_skip =
         views.iter().any(|view| view.has_majority) && !views.iter().any(|view| view.is_failing_over);

@@ -1,4 +1,5 @@
-//! The servers behind one URL, and which of them holds which keys.
+//! The servers behind one URL, and the layout that says which primary owns which slots. The layout is discovered on
+//! first use, and again after a failure, a redirection or a failover.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -119,22 +120,18 @@ impl Servers {
 
     /// The layout as the servers give it now.
     pub(crate) async fn current_layout(self: &Arc<Self>) -> Result<Arc<Layout>, StoreError> {
-        Ok(self.renewed_layout().await?.0)
-    }
-
-    async fn renewed_layout(self: &Arc<Self>) -> Result<(Arc<Layout>, StaleFlag), StoreError> {
         // The sentinels are watched anyway.
         self.layout.discard_if(|_| self.clustered());
-        self.known_layout().await
+        Ok(self.known_layout().await?.0)
     }
 
     /// Checks every primary. One that is set up wrongly is named before one that is out of service.
     pub(crate) async fn check_fitness(self: &Arc<Self>) -> Result<(), StoreError> {
-        let (layout, stale) = self.renewed_layout().await?;
+        let layout = self.current_layout().await?;
         let check = async |primary: &Primary| {
             let status = primary.status(&self.options).await?;
             if primary.is_outdated_by(&status) {
-                stale.mark();
+                self.layout.discard_if(|known| Arc::ptr_eq(known, &layout));
             }
             primary.check_replicas(&status)
         };
@@ -150,7 +147,7 @@ impl Servers {
         self.layout.get(|_| Arc::clone(self).discover()).await
     }
 
-    /// The link to a server that another has named.
+    /// The node at an address that another server has named.
     pub(super) fn node(&self, address: &Address) -> Arc<Node> {
         let mut named = self.named.lock();
         let node = named.entry(address.clone()).or_insert_with(|| {
@@ -200,7 +197,7 @@ impl Servers {
         nodes.rotate_left(rotation);
         let ranges = discover::slots(&nodes).await?;
 
-        // A node that has just joined knows only some of the others, so its word is no reason to forget one.
+        // A node that has just joined knows only some of the others, so an incomplete answer removes no node.
         if ranges.iter().map(|range| range.slots.clone().count()).sum::<usize>() == usize::from(SLOTS) {
             self.named.lock().retain(|address, _| {
                 ranges.iter().any(|range| range.primary == *address || range.replicas.contains(address))

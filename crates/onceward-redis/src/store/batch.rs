@@ -1,5 +1,5 @@
-//! Applies a batch in one pipeline. A second is for claims that met something other than a done record, and for
-//! records that were found but may not be on the replicas yet.
+//! Applies a batch in one pipeline. A second pipeline follows for claims that met something other than a done record,
+//! and for records that were found but may not be on the replicas yet.
 
 use std::sync::Arc;
 
@@ -56,7 +56,7 @@ pub(super) async fn apply(servers: &Arc<Servers>, ops: &[Op]) -> Result<Vec<Repl
                 replies.push(reply);
                 continue;
             }
-            // The record may be gone by the second look, which therefore claims again.
+            // The record may be gone by the second read, which therefore claims again.
             _ => (Reply::Absent, ScriptOp::from(&op.action)),
         };
         touch |= context.is_replicated();

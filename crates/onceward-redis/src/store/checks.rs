@@ -1,4 +1,4 @@
-//! Asks every primary whether it is fit to be a store, and what it keeps through a crash.
+//! Checks at start-up that every primary can be a store, and reports what each keeps through a crash.
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-//! The commands for a batch, and the meaning of their replies.
+//! Builds the commands for a batch, and decodes their replies.
 
 use onceward::store::{Action, Owner, Record, RecordId, Reply, StoreError, Version, Write};
 use redis::{Cmd, RedisWrite, ToRedisArgs, Value};
@@ -9,7 +9,7 @@ use crate::key::Key;
 use crate::net::{Answer, ReplyContext, Request, Servers};
 use crate::script;
 
-/// The most steps in one script call. It blocks the server, and Lua unpacks only some thousand keys.
+/// The most operations in one script call. It blocks the server, and Lua unpacks only some thousand keys.
 const MAX_OPS_PER_CALL: usize = 512;
 
 /// What the script does to one key.
@@ -95,7 +95,7 @@ pub(super) fn plain_claim(servers: &Servers, id: RecordId, write: &Write) -> Req
     servers.request(&key, set)
 }
 
-/// The script calls for these steps, in order. With `touch`, each record that is shown is also written as it is, so
+/// The script calls for these operations, in order. With `touch`, each record that is shown is also written as it is, so
 /// that `WAIT` covers it.
 pub(super) fn calls(servers: &Servers, script_ops: &[(RecordId, ScriptOp<'_>)], touch: bool) -> Vec<Request> {
     let size = if servers.has_slots() { 1 } else { MAX_OPS_PER_CALL };
@@ -111,7 +111,7 @@ pub(super) fn calls(servers: &Servers, script_ops: &[(RecordId, ScriptOp<'_>)], 
     script_ops.chunks(size).map(call).collect()
 }
 
-/// The replies to the calls for this many steps, each with its call's receipt.
+/// The replies to the calls for this many operations, each with its call's context.
 pub(super) fn read_replies(
     answers: impl IntoIterator<Item = Answer>,
     script_ops: usize,

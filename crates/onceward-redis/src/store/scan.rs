@@ -13,7 +13,7 @@ use crate::report::Report;
 
 const MAX_KEYS: usize = 1000;
 
-/// Where the walk over the primaries stands.
+/// How far a scan has come through the primaries.
 #[derive(Default)]
 struct Progress {
     layout: u64,
@@ -27,10 +27,6 @@ struct Progress {
 }
 
 impl Progress {
-    fn start(layout: u64) -> Self {
-        Self { layout, ..Self::default() }
-    }
-
     fn decode(text: &str) -> Option<Self> {
         let mut fields = text.splitn(5, ':');
         Some(Self {
@@ -80,7 +76,7 @@ fn decode(cursor: &[u8]) -> Option<(Vec<RecordId>, Option<Progress>)> {
     Some((ids, if progress.is_empty() { None } else { Some(Progress::decode(progress)?) }))
 }
 
-/// The ids that one `SCAN` gives, and where the walk goes on.
+/// The ids that one `SCAN` gives, and where the scan continues.
 async fn advance(
     servers: &Arc<Servers>,
     scan: &Scan,
@@ -90,7 +86,7 @@ async fn advance(
     let digest = layout.digest();
     // A slot may have moved to a primary that is passed, so a new layout starts the scan again.
     if at.layout != digest {
-        at = Progress::start(digest);
+        at = Progress { layout: digest, ..Progress::default() };
     }
     let node = &layout.primaries[at.passed % layout.primaries.len()].node;
 
@@ -110,7 +106,7 @@ async fn advance(
         at.twice |= servers.clustered() && is_migrating_a_slot(node).await?;
         let latest = servers.current_layout().await?.digest();
         if latest != digest {
-            at = Progress::start(latest);
+            at = Progress { layout: latest, ..Progress::default() };
         }
     }
     let ids = keys.iter().filter_map(|key| match key {

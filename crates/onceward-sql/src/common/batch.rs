@@ -1,9 +1,7 @@
-//! A batch that is answered over several steps.
+//! A batch of operations and the replies that they have so far. The dialects answer it over several rounds.
 
 use onceward::Timestamp;
-use onceward::store::{Effect, Op, Record, Reply};
-
-use super::row;
+use onceward::store::{Effect, Op, Record, Reply, Stamp};
 
 /// Operations, and the replies that they have so far.
 #[allow(unreachable_pub, reason = "the sealed half of `Dialect` names it")]
@@ -47,14 +45,15 @@ impl<'a> Batch<'a> {
         self.replies.iter_mut().for_each(|slot| _ = slot.get_or_insert_with(|| reply.clone()));
     }
 
-    /// Answers an operation that writes nothing to this record. Otherwise it gives what is to be written.
+    /// Answers the operation if it writes nothing to this record, and otherwise returns what it would write.
     pub(crate) fn evaluate(
         &mut self,
         at: usize,
         stored: Option<&Record>,
         now: Timestamp,
     ) -> Option<Effect<'a>> {
-        match self.ops[at].action.effect(stored.map(row::stamp), now) {
+        let stamp = stored.map(|record| Stamp { version: record.version(), expires_at: record.expires_at });
+        match self.ops[at].action.effect(stamp, now) {
             Effect::Show => self.answer(at, stored.cloned().map_or(Reply::Absent, Reply::Found)),
             Effect::Answer(reply) => self.answer(at, reply),
             write => return Some(write),
@@ -67,7 +66,7 @@ impl<'a> Batch<'a> {
         self.replies.contains(&Some(Reply::Applied))
     }
 
-    /// The replies. What still has none lost every try to another transaction.
+    /// Returns the replies. An operation that still has none lost every try to another transaction.
     pub(crate) fn finish(self) -> Vec<Reply> {
         self.replies.into_iter().map(|reply| reply.unwrap_or(Reply::Locked)).collect()
     }

@@ -1,9 +1,9 @@
-//! Rows as all dialects store them, and pages of them.
+//! Converts the rows that all dialects store into records, and a scan into a range of ids.
 
 use std::fmt;
 
 use onceward::Timestamp;
-use onceward::store::{Owner, Page, Record, RecordId, Scan, Stamp, StoreError};
+use onceward::store::{Owner, Page, Record, RecordId, Scan, StoreError};
 
 /// The columns of a record, in the order of [`Row`]'s fields.
 pub(crate) const COLUMNS: &str = "id, owner, head, result, lease_until, expires_at";
@@ -44,10 +44,6 @@ pub(crate) fn mistyped(id: Vec<u8>, now: Timestamp) -> Row {
 
 pub(crate) fn malformed(cause: impl fmt::Display) -> StoreError {
     StoreError::not_applied(format!("a stored row has the wrong shape: {cause}"))
-}
-
-pub(crate) fn stamp(record: &Record) -> Stamp {
-    Stamp { version: record.version(), expires_at: record.expires_at }
 }
 
 /// The part of the ids that one page of a scan looks at.

@@ -1,4 +1,4 @@
-//! What the stores with a server share.
+//! Limits and error conversions that the PostgreSQL and MySQL stores share.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub(crate) fn statement(text: String) -> SqlStr {
     AssertSqlSafe(Arc::<str>::from(text)).into_sql_str()
 }
 
-/// A failure that is not the server's own word.
+/// Converts an error that comes from the driver or the network, and not from the server.
 pub(crate) fn driver_failure(server: &str, error: sqlx::Error) -> StoreError {
     use sqlx::Error::*;
     let kind = match error {

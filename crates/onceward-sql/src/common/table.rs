@@ -1,4 +1,4 @@
-//! Where the records go, and which version of the schema is there.
+//! The name of the records' table, and the migrations that bring its schema up to date.
 
 use onceward::store::StoreError;
 
@@ -67,7 +67,7 @@ fn identifier(what: &str, text: &str, max_len: usize) -> Result<String, StoreErr
 pub(crate) struct Schema {
     /// The table that lists the applied versions.
     pub(crate) versions: String,
-    /// Step n leads to version n + 1. A released step is never changed, and each is harmless when it runs twice.
+    /// Migration n leads to version n + 1. A released one never changes, and each is harmless when it runs twice.
     pub(crate) migrations: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Store URLs, and what all dialects do when they open one.
+//! Parses a SQL store's URL into its dialect, the options that all dialects take, and the part for the driver.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What the server's settings say about a crash and a failover.
+//! Reads the server's settings, and reports whether records survive a crash and a failover.
 
 use std::collections::HashMap;
 

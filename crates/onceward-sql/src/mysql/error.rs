@@ -11,8 +11,6 @@ pub(super) const NO_SUCH_TABLE: u16 = 1146;
 pub(super) const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(super) const DEADLOCK: u16 = 1213;
 const TRANSACTION_GONE: u16 = 1305;
-/// The server, the transaction or InnoDB is read-only.
-const READ_ONLY: [u16; 3] = [1290, 1792, 1836];
 
 pub(super) fn error_number(error: &sqlx::Error) -> Option<u16> {
     Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
@@ -32,7 +30,8 @@ pub(super) fn failure(error: sqlx::Error) -> StoreError {
         1044..=1046 | 1049 | 1054 | TABLE_DENIED | NO_SUCH_TABLE | 1698 => StoreErrorKind::Setup,
         // Full disk or table, and a lock wait.
         1021 | 1114 | LOCK_WAIT_TIMEOUT => StoreErrorKind::NotApplied,
-        _ if READ_ONLY.contains(&number) => StoreErrorKind::NotApplied,
+        // The server, the transaction or InnoDB is read-only.
+        1290 | 1792 | 1836 => StoreErrorKind::NotApplied,
         _ => StoreErrorKind::Uncertain,
     };
     StoreError::new(kind, format!("MySQL: {} ({number})", refusal.message())).with_source(error)

@@ -1,4 +1,4 @@
-//! A leased batch: one round trip for replays, two for new keys or completions, three for both, and one commit.
+//! Applies a leased batch in one commit. Replays take one round trip, new keys or completions two, and a mix three.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -46,7 +46,7 @@ async fn rounds(
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
         let pending = batch.pending();
-        // A holder nearly always finds its row, so at first it goes straight for the lock.
+        // An update or a release nearly always finds its row, so the first round locks it without reading.
         let is_by_owner = |op: &Op| round == 0 && matches!(op.action, Action::Update(_) | Action::Release(_));
         let others: Vec<_> = pending.iter().filter(|(_, op)| !is_by_owner(op)).copied().collect();
         let seen = if others.is_empty() {

@@ -13,7 +13,7 @@ pub(crate) fn schema(table: &Table) -> Schema {
     Schema { versions: table.quoted('`', "_schema"), migrations: migrations.into() }
 }
 
-/// It takes no named lock, which would hold on only one node of a cluster. Instances that start together run the same
+/// It takes no named lock, which would apply on only one node of a cluster. Instances that start together run the same
 /// harmless script, and one that loses the race for the version's row looks again. The caller bounds the time.
 pub(super) async fn migrate(connection: &mut MySqlConnection, table: &Table) -> Result<(), StoreError> {
     let schema = schema(table);

@@ -1,5 +1,5 @@
-//! Statements as text, several to a round trip. Every value is bytes or an integer, so none needs quoting. Only a
-//! large record is bound, since hex would double it.
+//! Builds statements as text, so that several fit into one round trip, and decodes their rows. Every value is bytes
+//! or an integer, so none needs quoting. Only a large record is bound, since hex would double its size.
 
 use std::collections::HashMap;
 use std::fmt::Write as _;
@@ -49,10 +49,21 @@ pub(super) fn all_were_free(row: Option<&MySqlRow>) -> bool {
 pub(super) fn versions(rows: &[MySqlRow]) -> Result<HashMap<RecordId, Version>, StoreError> {
     let version = |found| {
         let (id, owner, lease_until, done) = <(&[u8], &[u8], i64, bool)>::from_row(found).map_err(failure)?;
-        let (id, owner) = (id.try_into().map_err(row::malformed)?, owner.try_into().map_err(row::malformed)?);
-        Ok((RecordId(id), Version { owner: Owner(owner), lease_until: Timestamp(lease_until), done }))
+        Ok((
+            RecordId(fixed(id)?),
+            Version { owner: Owner(fixed(owner)?), lease_until: Timestamp(lease_until), done },
+        ))
     };
     rows.iter().map(version).collect()
+}
+
+/// Reads rows that have only an id.
+pub(super) fn ids(rows: &[MySqlRow]) -> Result<Vec<RecordId>, StoreError> {
+    rows.iter().map(|row| fixed(row.try_get(0).map_err(failure)?).map(RecordId)).collect()
+}
+
+fn fixed<const N: usize>(bytes: &[u8]) -> Result<[u8; N], StoreError> {
+    bytes.try_into().map_err(row::malformed)
 }
 
 /// Refuses a statement of this size if the server would close the connection, and with it the caller's transaction.
@@ -138,7 +149,7 @@ impl<'a> Script<'a> {
         self.for_ids("SELECT id, owner, lease_until, done", ids, "")
     }
 
-    /// Locks and gives the ids of the records that are still expired and that nobody holds.
+    /// Locks and gives the ids of the records that are still expired and that nobody has locked.
     pub(super) fn lock_expired(&mut self, ids: &[RecordId]) -> &mut Self {
         self.for_ids("SELECT id", ids, &format!("AND expires_at <= {NOW} FOR UPDATE SKIP LOCKED"))
     }
@@ -274,9 +285,7 @@ impl Snapshot {
         for found in rows.iter().filter(|row| row.len() > 1) {
             if found.len() == 3 {
                 let (id, owner, transactional) = <(&[u8], &[u8], bool)>::from_row(found).map_err(failure)?;
-                let (id, owner) =
-                    (id.try_into().map_err(row::malformed)?, owner.try_into().map_err(row::malformed)?);
-                seen.writers.insert(RecordId(id), (Owner(owner), transactional));
+                seen.writers.insert(RecordId(fixed(id)?), (Owner(fixed(owner)?), transactional));
             } else {
                 seen.records.extend([row::record(Row::from_row(found).map_err(failure)?, seen.now)?]);
             }

@@ -1,19 +1,18 @@
-//! The MySQL and MariaDB store.
+//! `MysqlStore`: opening it, and its implementation of `Store`.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, RecordId, Reply, Scan, Store, StoreError};
-use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions, MySqlRow};
-use sqlx::{AssertSqlSafe, Executor, MySqlPool, Row as _, SqlStr};
+use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
+use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
+use sqlx::{AssertSqlSafe, Executor, MySqlPool, SqlStr};
 
 use super::error::failure;
 use super::pool::{ConnectionPool, PooledConnection};
-use super::script::{NOW, Script, Snapshot, completion, first_number, literal};
+use super::script::{NOW, Script, Snapshot, completion, first_number, ids, literal};
 use super::{durability, leased, schema, url};
 use crate::common::error::not_applied;
-use crate::common::row::{self, LISTED_COLUMNS, ScanRange};
+use crate::common::row::{LISTED_COLUMNS, ScanRange};
 use crate::common::server::statement;
 use crate::common::table::Table;
 use crate::common::url::{Kind, OPEN_TIMEOUT, SqlUrl, open_with_timeout};
@@ -139,13 +138,13 @@ impl MysqlStore {
                 "SELECT id FROM {table} FORCE INDEX (expiry) WHERE done IN (0, 1) AND expires_at <= {NOW} \
                  LIMIT {wanted} OFFSET {passed}"
             ));
-            let expired = ids(script.run(pooled.connection()).await)?;
+            let expired = ids(&script.run(pooled.connection()).await.map_err(failure)?)?;
             if expired.is_empty() {
                 break;
             }
             pooled.start_writing().await?;
             script.push("START TRANSACTION").lock_expired(&expired);
-            let locked = ids(script.run(pooled.connection()).await)?;
+            let locked = ids(&script.run(pooled.connection()).await.map_err(failure)?)?;
             script.delete(&locked).push("COMMIT").run(pooled.connection()).await.map_err(failure)?;
             deleted += locked.len();
             passed += expired.len() - locked.len();
@@ -155,13 +154,6 @@ impl MysqlStore {
         }
         Ok(deleted)
     }
-}
-
-fn ids(rows: sqlx::Result<Vec<MySqlRow>>) -> Result<Vec<RecordId>, StoreError> {
-    let id = |found: &MySqlRow| {
-        found.try_get::<&[u8], _>(0).map_err(failure)?.try_into().map(RecordId).map_err(row::malformed)
-    };
-    rows.map_err(failure)?.iter().map(id).collect()
 }
 
 pub(super) fn location(options: &MySqlConnectOptions, table: &Table) -> String {
@@ -244,11 +236,5 @@ impl Store for MysqlStore {
             result_bytes: (record - record / 16).min(default.result_bytes),
             ..default
         }
-    }
-}
-
-impl fmt::Debug for MysqlStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("MysqlStore").field(&self.shared.location).finish()
     }
 }

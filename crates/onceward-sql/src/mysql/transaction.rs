@@ -18,7 +18,7 @@ use super::store::{MysqlStore, location};
 use super::writes::{PendingWrites, RowChanges};
 use crate::common::batch::Batch;
 use crate::common::server::millis;
-use crate::transaction::dialect::{Dialect, DialectOps, Isolation};
+use crate::transaction::dialect::{DialectOps, Isolation};
 use crate::transaction::locks::{LockTable, TxLocks};
 use crate::transaction::savepoints::guard_savepoint;
 
@@ -32,13 +32,9 @@ fn limit_wait(wait: Duration) -> String {
     format!("SET @onceward_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = {seconds}")
 }
 
-impl Dialect for MysqlStore {
-    type Db = MySql;
-}
+crate::transaction::impl_dialect!(MysqlStore, MySql);
 
 impl MysqlStore {
-    crate::transaction::entry_points!(MySql);
-
     /// Runs statements that take locks. It gives their rows, or none if the wait ran out and nothing was written.
     async fn lock(
         &self,
@@ -181,13 +177,16 @@ impl DialectOps<MySqlConnection> for MysqlStore {
             }
         }
         let locking = if reports { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
-        let Some(rows) = self.lock(connection, rivals, |script| writes.lock(script, locking)).await? else {
-            return Ok(());
+        let ids: Vec<_> = writes.ops.iter().map(|(_, op)| op.id).collect();
+        // Inserts come first, since at REPEATABLE READ a locking read of a missing id locks the gap around it.
+        let lock = |script: &mut Script<'_>| {
+            _ = script.insert(&writes.inserts, true).read(&ids, locking).read_time()
         };
+        let Some(rows) = self.lock(connection, rivals, lock).await? else { return Ok(()) };
         let locked = Snapshot::from_rows(rows)?;
         let mut changes = RowChanges::default();
         for (at, op) in &writes.ops {
-            // A row that the look showed with this owner is from an earlier claim in this transaction.
+            // A row that `precheck` saw with this owner is from an earlier claim in this transaction.
             let is_new =
                 |made: &Record| seen.writers.get(&op.id).is_none_or(|(owner, _)| *owner != made.owner);
             if writes.insert_of(&op.id).is_some_and(|made| locked.shows(&op.id, made) && is_new(made)) {

@@ -1,4 +1,5 @@
-//! URLs as hosted services write them for other drivers. sqlx would ignore the options that it does not know.
+//! Translates the options that hosted services write for other drivers. sqlx would ignore those that it does not
+//! know.
 
 use std::time::Duration;
 

@@ -1,11 +1,12 @@
-//! The steps that both modes share: look without locks, lock what is to be written, and judge again under the locks.
+//! Works out what a batch writes. Both modes read without locks, lock the rows that they will write, and evaluate the
+//! operations again under those locks.
 //!
-//! InnoDB can't insert without waiting for an uncommitted row, but it can show that row to a dirty read. So rivals
-//! are found by looking first, and one that slips in after the look costs a lock timeout.
+//! An InnoDB insert always waits for an uncommitted row with its id, but a dirty read shows that row at once. So the
+//! first read finds rivals, and only one that arrives after it costs a lock timeout.
 
 use onceward::store::{Action, Effect, Op, Record, RecordId};
 
-use super::script::{Script, Snapshot};
+use super::script::Snapshot;
 use crate::common::batch::Batch;
 
 /// The operations that have something to write, in the order of their ids.
@@ -27,13 +28,6 @@ impl<'a> PendingWrites<'a> {
     pub(super) fn insert_of(&self, id: &RecordId) -> Option<&Record> {
         self.inserts.binary_search_by_key(id, |(id, _)| *id).ok().map(|index| &self.inserts[index].1)
     }
-
-    /// Locks the rows in an application's transaction. Inserts come first, since at REPEATABLE READ a locking read of a
-    /// missing id locks the gap around it.
-    pub(super) fn lock(&self, script: &mut Script<'_>, locking: &str) {
-        let ids: Vec<_> = self.ops.iter().map(|(_, op)| op.id).collect();
-        script.insert(&self.inserts, true).read(&ids, locking).read_time();
-    }
 }
 
 /// What is left to write once the rows are locked.
@@ -41,9 +35,9 @@ impl<'a> PendingWrites<'a> {
 pub(super) struct RowChanges {
     /// The records that claims and takeovers put in place of others.
     pub(super) overwrites: Vec<(RecordId, Record)>,
-    /// Holders' updates that bring a longer head.
+    /// Owners' updates that bring a longer head.
     pub(super) extensions: Vec<(RecordId, Record)>,
-    /// Holders' updates that leave the head as it is.
+    /// Owners' updates that leave the head as it is.
     pub(super) amendments: Vec<(RecordId, Record)>,
     pub(super) deletes: Vec<RecordId>,
     /// The operations that make these changes, by their positions in the batch.

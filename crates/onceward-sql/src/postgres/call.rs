@@ -1,15 +1,17 @@
-//! Calls the function that applies a batch, through either driver.
+//! Calls the stored function that applies a batch, through either driver, and turns its rows into replies.
 
 use std::time::Duration;
 
 use onceward::Timestamp;
-use onceward::store::{Action, Op, Reply, StoreError, Write};
-use sqlx::{PgConnection, Row as _, SqlStr};
-use tokio_postgres::types::Type;
+use onceward::store::{Action, Op, Reply, StoreError};
+use sqlx::error::BoxDynError;
+use sqlx::postgres::PgArguments;
+use sqlx::{Arguments, Encode, PgConnection, Postgres, Row as _, SqlStr};
+use tokio_postgres::types::{ToSql, Type};
 
 use super::error::{failure, mismatched_reply, sqlx_failure};
 use super::housekeeping::NOW;
-use super::session::{Argument, Session};
+use super::session::Session;
 use crate::common::batch::Batch;
 use crate::common::row::{self, COLUMNS, Row};
 use crate::common::server::{millis, statement};
@@ -18,7 +20,7 @@ use crate::common::table::Table;
 /// How often operations are tried whose record changed under them.
 pub(super) const MAX_ROUNDS: usize = 8;
 
-/// How long a row is awaited whose holder has not announced it: another batch in its commit, or a large inbox poll.
+/// How long to wait for a row that is locked with no advisory lock: by a batch in its commit, or a large inbox poll.
 pub(super) const ROW_LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// The function's `mode` and `wait_ms`.
@@ -43,9 +45,9 @@ impl Function {
     }
 }
 
-/// An upsert, because an `UPDATE` would read the index, and at SERIALIZABLE conflict with the claims of its neighbours.
-/// A transaction with no id is not the one that made the claim, and writes nothing. It names its table for the reason
-/// that a batch does.
+/// Completes a claim. It is an upsert, because at SERIALIZABLE an `UPDATE` would read the index and conflict with
+/// neighbouring claims. A transaction with no id did not make the claim, and writes nothing. Like [`Function`], it
+/// returns its table's name.
 pub(super) fn completion(table: &Table) -> String {
     let table = table.quoted('"', "");
     format!(
@@ -96,122 +98,87 @@ macro_rules! read_answer {
     };
 }
 
+/// A value that both drivers can bind.
+trait Parameter<'q>: ToSql + Send + Sync {
+    fn add_to(&self, arguments: &mut PgArguments) -> Result<(), BoxDynError>;
+}
+
+impl<'q, T: ToSql + Send + Sync + sqlx::Type<Postgres> + Encode<'q, Postgres>> Parameter<'q> for T {
+    fn add_to(&self, arguments: &mut PgArguments) -> Result<(), BoxDynError> {
+        arguments.add(self)
+    }
+}
+
 /// One round trip for the pending operations of a batch, and the function's arguments for them.
 pub(super) struct Round<'a> {
     function: &'a Function,
     pending: Vec<(usize, &'a Op)>,
-    mode: &'static str,
-    wait_ms: i32,
-    kinds: Vec<i16>,
-    locks: Vec<i64>,
-    ids: Vec<&'a [u8]>,
-    owners: Vec<Option<&'a [u8]>>,
-    heads: Vec<Option<&'a [u8]>>,
-    results: Vec<Option<&'a [u8]>>,
-    leases: Vec<Option<i64>>,
-    keeps: Vec<Option<i64>>,
-    seen_owners: Vec<Option<&'a [u8]>>,
-    seen_leases: Vec<Option<i64>>,
-    seen_dones: Vec<Option<bool>>,
+    parameters: [(Box<dyn Parameter<'a> + 'a>, Type); 13],
 }
 
 impl<'a> Round<'a> {
     /// Only in a round that is not the `first` does a claim replace an expired record.
-    pub(super) fn new(
-        function: &'a Function,
-        batch: &Batch<'a>,
-        Mode(mode, wait): Mode,
-        first: bool,
-    ) -> Self {
-        fn column<'a, T>(pending: &[(usize, &'a Op)], value: impl Fn(&'a Op) -> T) -> Vec<T> {
-            pending.iter().map(|(_, op)| value(op)).collect()
-        }
-        fn written<'a, T>(pending: &[(usize, &'a Op)], value: impl Fn(&'a Write) -> T) -> Vec<Option<T>> {
-            column(pending, |op| op.action.write().map(&value))
-        }
-        let version = |op: &Op| match op.action {
-            Action::TakeOver(version, _) => Some(version),
-            _ => None,
-        };
+    pub(super) fn new(function: &'a Function, batch: &Batch<'a>, mode: Mode, first: bool) -> Self {
         let pending = batch.pending();
-        Self {
-            function,
-            mode,
+        let ops = || pending.iter().map(|(_, op)| *op);
+        let writes = || ops().map(|op| op.action.write());
+        let versions = || {
+            ops().map(|op| if let Action::TakeOver(version, _) = op.action { Some(version) } else { None })
+        };
+        let kinds = ops().map(|op| match op.action {
+            Action::Read => 0_i16,
+            Action::Claim(_) if first => 1,
+            Action::Claim(_) => 2,
+            Action::TakeOver(..) => 3,
+            Action::Update(_) => 4,
+            Action::Release(_) => 5,
+        });
+        let expected_owners = ops().map(|op| match &op.action {
+            Action::TakeOver(version, _) => Some(&version.owner.0[..]),
+            Action::Release(owner) => Some(&owner.0[..]),
+            _ => None,
+        });
+        let parameters = [
+            (Box::new(mode.0) as Box<dyn Parameter<'a>>, Type::TEXT),
             // Zero would mean no limit.
-            wait_ms: i32::try_from(wait.as_millis()).unwrap_or(i32::MAX).max(1),
-            kinds: column(&pending, |op| match op.action {
-                Action::Read => 0,
-                Action::Claim(_) if first => 1,
-                Action::Claim(_) => 2,
-                Action::TakeOver(..) => 3,
-                Action::Update(_) => 4,
-                Action::Release(_) => 5,
-            }),
-            locks: column(&pending, |op| op.id.spread().cast_signed()),
-            ids: column(&pending, |op| &op.id.0[..]),
-            owners: written(&pending, |write| &write.owner.0[..]),
-            heads: written(&pending, |write| &write.head[..]),
-            results: column(&pending, |op| op.action.write().and_then(|write| write.result.as_deref())),
-            leases: written(&pending, |write| millis(write.lease)),
-            keeps: written(&pending, |write| millis(write.keep)),
-            seen_owners: column(&pending, |op| match &op.action {
-                Action::TakeOver(version, _) => Some(&version.owner.0[..]),
-                Action::Release(owner) => Some(&owner.0[..]),
-                _ => None,
-            }),
-            seen_leases: column(&pending, |op| version(op).map(|version| version.lease_until.0)),
-            seen_dones: column(&pending, |op| version(op).map(|version| version.done)),
-            pending,
-        }
-    }
-
-    /// Sends it on a connection of the store's.
-    pub(super) async fn send(&self, session: &Session) -> Result<Vec<Answer>, StoreError> {
-        let arguments: [Argument<'_>; 13] = [
-            (&self.mode, Type::TEXT),
-            (&self.wait_ms, Type::INT4),
-            (&self.kinds, Type::INT2_ARRAY),
-            (&self.locks, Type::INT8_ARRAY),
-            (&self.ids, Type::BYTEA_ARRAY),
-            (&self.owners, Type::BYTEA_ARRAY),
-            (&self.heads, Type::BYTEA_ARRAY),
-            (&self.results, Type::BYTEA_ARRAY),
-            (&self.leases, Type::INT8_ARRAY),
-            (&self.keeps, Type::INT8_ARRAY),
-            (&self.seen_owners, Type::BYTEA_ARRAY),
-            (&self.seen_leases, Type::INT8_ARRAY),
-            (&self.seen_dones, Type::BOOL_ARRAY),
+            (Box::new(i32::try_from(mode.1.as_millis()).unwrap_or(i32::MAX).max(1)), Type::INT4),
+            (array(kinds), Type::INT2_ARRAY),
+            (array(ops().map(|op| op.id.spread().cast_signed())), Type::INT8_ARRAY),
+            (array(ops().map(|op| &op.id.0[..])), Type::BYTEA_ARRAY),
+            (array(writes().map(|write| Some(&write?.owner.0[..]))), Type::BYTEA_ARRAY),
+            (array(writes().map(|write| Some(&write?.head[..]))), Type::BYTEA_ARRAY),
+            (array(writes().map(|write| write?.result.as_deref())), Type::BYTEA_ARRAY),
+            (array(writes().map(|write| Some(millis(write?.lease)))), Type::INT8_ARRAY),
+            (array(writes().map(|write| Some(millis(write?.keep)))), Type::INT8_ARRAY),
+            (array(expected_owners), Type::BYTEA_ARRAY),
+            (array(versions().map(|version| Some(version?.lease_until.0))), Type::INT8_ARRAY),
+            (array(versions().map(|version| Some(version?.done))), Type::BOOL_ARRAY),
         ];
-        let rows = session.query(self.function.statement.as_str(), &arguments).await?;
-        let answers = rows.iter().map(|row| Ok(read_answer!(row)));
-        answers.collect::<Result<_, _>>().map_err(failure)
+        Self { function, pending, parameters }
     }
 
-    /// Sends it in a transaction on a connection of the application's.
+    /// Sends it on one of the store's own connections.
+    pub(super) async fn send(&self, session: &Session) -> Result<Vec<Answer>, StoreError> {
+        let arguments = self.parameters.each_ref().map(|(value, kind)| (&**value as _, kind.clone()));
+        let rows = session.query(self.function.statement.as_str(), &arguments).await?;
+        rows.iter().map(|row| Ok(read_answer!(row))).collect::<Result<_, _>>().map_err(failure)
+    }
+
+    /// Sends it in a transaction on the application's connection.
     pub(super) async fn send_in(&self, connection: &mut PgConnection) -> Result<Vec<Answer>, StoreError> {
-        let query = sqlx::query(self.function.statement.clone())
-            .bind(self.mode)
-            .bind(self.wait_ms)
-            .bind(&self.kinds)
-            .bind(&self.locks)
-            .bind(&self.ids)
-            .bind(&self.owners)
-            .bind(&self.heads)
-            .bind(&self.results)
-            .bind(&self.leases)
-            .bind(&self.keeps)
-            .bind(&self.seen_owners)
-            .bind(&self.seen_leases)
-            .bind(&self.seen_dones);
+        let mut arguments = PgArguments::default();
+        for (value, _) in &self.parameters {
+            value.add_to(&mut arguments).map_err(|error| sqlx_failure(sqlx::Error::Encode(error)))?;
+        }
+        let query = sqlx::query_with(self.function.statement.clone(), arguments);
         let rows = query.fetch_all(connection).await.map_err(sqlx_failure)?;
-        let answers = rows.iter().map(|row| Ok(read_answer!(row)));
-        answers.collect::<Result<_, _>>().map_err(sqlx_failure)
+        rows.iter().map(|row| Ok(read_answer!(row))).collect::<Result<_, _>>().map_err(sqlx_failure)
     }
 
     /// Gives the batch its replies. It leaves pending the claims that met an expired record, and what lost a race.
     pub(super) fn resolve(self, mut answers: Vec<Answer>, batch: &mut Batch<'_>) -> Result<(), StoreError> {
         answers.sort_unstable_by(|a, b| a.row.0.cmp(&b.row.0));
-        if !answers.iter().map(|answer| &answer.row.0[..]).eq(self.ids)
+        if !answers.iter().map(|answer| &answer.row.0[..]).eq(self.pending.iter().map(|(_, op)| &op.id.0[..]))
             || answers.iter().any(|answer| answer.table != self.function.table)
         {
             return Err(mismatched_reply());
@@ -230,6 +197,14 @@ impl<'a> Round<'a> {
         }
         Ok(())
     }
+}
+
+/// One of the function's array parameters, with an element for each operation.
+fn array<'a, T: 'a>(values: impl Iterator<Item = T>) -> Box<dyn Parameter<'a> + 'a>
+where
+    Vec<T>: Parameter<'a>,
+{
+    Box::new(Vec::from_iter(values))
 }
 
 #[cfg(test)]

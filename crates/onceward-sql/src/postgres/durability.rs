@@ -1,4 +1,4 @@
-//! What the server is set up to keep.
+//! Reads the server's settings, and reports whether records survive a crash and a failover.
 
 use onceward::store::{Durability, StoreError};
 use tokio_postgres::Row;

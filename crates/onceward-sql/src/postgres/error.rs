@@ -1,4 +1,4 @@
-//! What the errors of both drivers mean for a write.
+//! Converts the errors of both drivers into what they mean for a write.
 
 use std::error::Error as _;
 use std::io;

@@ -1,4 +1,4 @@
-//! The store's own connections, and the choice of their host.
+//! The store's own connections. Of several hosts, it connects to the first that answers as the primary.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -21,7 +21,7 @@ use crate::common::server::{MAX_IDLE_WITHOUT_PING, PING_TIMEOUT};
 /// Enough for an engine's lanes, a large write, a sweep and a scan. They are opened only as they are needed. With the
 /// spare one there are eight.
 const MAX_CONNECTIONS: usize = 7;
-/// How long a host is tried alone. A silent one would otherwise use up the engine's patience at every call.
+/// How long a host is tried alone. A silent one would otherwise use up the engine's timeout at every call.
 const NEXT_HOST_DELAY: Duration = Duration::from_millis(500);
 /// The driver's buffers never shrink, so a connection that has carried more than this at once is closed.
 const MAX_BUFFER_BYTES: usize = 16 << 20;

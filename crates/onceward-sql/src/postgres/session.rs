@@ -1,4 +1,4 @@
-//! One of the store's own connections.
+//! One of the store's own connections. It detects a commit that the synchronous standby has not confirmed.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// and its text is translated.
 const STANDBY_WAIT: &str = "SyncRepWaitForLSN";
 
-pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub(super) struct Session {
     client: Client,

@@ -1,6 +1,5 @@
-//! The PostgreSQL store. Its own connections are tokio-postgres's, and the application's are sqlx's.
+//! `PostgresStore`: opening it, and its implementation of `Store`.
 
-use std::fmt;
 use std::sync::Arc;
 
 use onceward::store::{
@@ -176,11 +175,5 @@ impl Store for PostgresStore {
     fn capacity(&self) -> Capacity {
         // Each write in flight takes a slot in the server's lock table, which all instances share.
         Capacity { lanes: 2, batch: 256, ..Capacity::default() }
-    }
-}
-
-impl fmt::Debug for PostgresStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PostgresStore").field(&self.shared.location).finish()
     }
 }

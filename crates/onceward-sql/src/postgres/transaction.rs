@@ -11,16 +11,12 @@ use super::error::{mismatched_reply, sqlx_failure as failure};
 use super::store::{PostgresStore, location};
 use crate::common::batch::Batch;
 use crate::common::server::millis;
-use crate::transaction::dialect::{Dialect, DialectOps, Isolation};
+use crate::transaction::dialect::{DialectOps, Isolation};
 use crate::transaction::locks::TxLocks;
 
-impl Dialect for PostgresStore {
-    type Db = Postgres;
-}
+crate::transaction::impl_dialect!(PostgresStore, Postgres);
 
 impl PostgresStore {
-    crate::transaction::entry_points!(Postgres);
-
     /// Reads the unfinished records again outside the transaction, whose snapshot may not show that their leases were
     /// renewed or completed.
     async fn refresh(&self, connection: &mut PgConnection, batch: &mut Batch<'_>) -> Result<(), StoreError> {

@@ -1,8 +1,8 @@
 //! Waits for the write lock on an application's connection, whatever its own `busy_timeout`.
 
-use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use sqlx::{AssertSqlSafe, Executor, Row, SqliteConnection};
 
 /// How long one try occupies the connection's thread, which nothing can cancel.
@@ -44,8 +44,7 @@ struct RestoreTimeout<'c> {
 impl Drop for RestoreTimeout<'_> {
     fn drop(&mut self) {
         // One poll hands the statement to the connection's thread.
-        let mut restoring =
-            self.connection.execute(AssertSqlSafe(format!("PRAGMA busy_timeout = {}", self.millis)));
-        _ = restoring.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        let restore = AssertSqlSafe(format!("PRAGMA busy_timeout = {}", self.millis));
+        _ = self.connection.execute(restore).now_or_never();
     }
 }

@@ -9,6 +9,7 @@ use rusqlite::{CachedStatement, Connection, OptionalExtension, Transaction, Tran
 use super::file::{BUSY_TIMEOUT, failure, is_busy};
 use super::reserve::{Reserve, WriteError};
 use super::worker::IsCancelled;
+use crate::common::batch::Batch;
 use crate::common::row::{self, COLUMNS, LISTED_COLUMNS, Row, ScanRange};
 use crate::common::table::Table;
 
@@ -68,16 +69,14 @@ impl Records {
     pub(super) fn replay(&self, ops: &[Op], now: Timestamp) -> Result<Option<Vec<Reply>>, StoreError> {
         let _snapshot = self.connection.unchecked_transaction().map_err(failure)?;
         let mut select = self.statement(&self.select)?;
-        let mut replies = Vec::with_capacity(ops.len());
-        for op in ops {
+        let mut batch = Batch::new(ops);
+        for (at, op) in ops.iter().enumerate() {
             let stored = find(&mut select, &op.id, now)?.map(|(_, record)| record);
-            replies.push(match (op.action.effect(stored.as_ref().map(row::stamp), now), stored) {
-                (Effect::Show, Some(record)) => Reply::Found(record),
-                (Effect::Answer(reply), _) => reply,
-                _ => return Ok(None),
-            });
+            if batch.evaluate(at, stored.as_ref(), now).is_some() {
+                return Ok(None);
+            }
         }
-        Ok(Some(replies))
+        Ok(Some(batch.finish()))
     }
 
     /// Applies a batch in one transaction.
@@ -96,31 +95,25 @@ impl Records {
         let (now, bytes_before, mut has_new_keys) = (clock.now(), self.database_bytes()?, false);
         let (mut select, mut insert) = (self.statement(&self.select)?, self.statement(&self.insert)?);
         let mut update = self.statement(&self.update)?;
-        let mut replies = Vec::with_capacity(ops.len());
-        for op in ops {
+        let mut batch = Batch::new(ops);
+        for (at, op) in ops.iter().enumerate() {
             let (rowid, stored) = find(&mut select, &op.id, now)?.unzip();
-            let (write, head) = match (op.action.effect(stored.as_ref().map(row::stamp), now), &stored) {
+            let Some(effect) = batch.evaluate(at, stored.as_ref(), now) else { continue };
+            let (write, head) = match (effect, &stored) {
                 (Effect::Amend(write), Some(stored)) if stored.head.len() >= write.head.len() => {
                     (write, &stored.head[..])
                 }
                 (Effect::Put(write) | Effect::Amend(write), _) => (write, &write.head[..]),
                 (Effect::Delete, _) => {
                     self.statement(&self.delete)?.execute([rowid])?;
-                    replies.push(Reply::Applied);
+                    batch.answer(at, Reply::Applied);
                     continue;
                 }
-                (Effect::Show, _) => {
-                    replies.push(stored.map_or(Reply::Absent, Reply::Found));
-                    continue;
-                }
-                (Effect::Answer(reply), _) => {
-                    replies.push(reply);
-                    continue;
-                }
+                (Effect::Show | Effect::Answer(_), _) => continue,
             };
             if matches!(op.action, Action::Claim(_)) {
                 if new_keys == NewKeys::Refuse {
-                    replies.push(Reply::Full);
+                    batch.answer(at, Reply::Full);
                     continue;
                 }
                 has_new_keys = true;
@@ -133,14 +126,14 @@ impl Records {
                 }
                 None => insert.execute(params![op.id.0, owner, head, result, lease_until.0, expires_at.0]),
             }?;
-            replies.push(Reply::Applied);
+            batch.answer(at, Reply::Applied);
         }
         let bytes = self.database_bytes()?;
         if bytes > bytes_before {
             reserve.cover(bytes, has_new_keys)?;
         }
         transaction.commit()?;
-        Ok(replies)
+        Ok(batch.finish())
     }
 
     /// Deletes expired rows. While another connection writes, it leaves them for the next sweep.
@@ -188,12 +181,6 @@ impl Records {
             .query_map(params![now.0, range.after, range.last, range.limit as i64], |row| decode(row, now))
             .map_err(failure)?;
         Ok(range.page(rows.map(|found| row::record(found.map_err(failure)?, now)).collect::<Result<_, _>>()?))
-    }
-
-    /// The journal mode and the level of `synchronous`.
-    pub(super) fn settings(&self) -> Result<(String, i64), StoreError> {
-        let query = "SELECT * FROM pragma_journal_mode, pragma_synchronous";
-        self.connection.query_row(query, [], |row| row.try_into()).map_err(failure)
     }
 
     fn lock(&self, wait: Duration, is_cancelled: IsCancelled<'_>) -> rusqlite::Result<Transaction<'_>> {

@@ -1,8 +1,8 @@
-//! The SQLite store.
+//! `SqliteStore`: opening it, and its implementation of `Store`.
 
 use std::path::{Path, PathBuf};
+use std::slice;
 use std::sync::Arc;
-use std::{fmt, slice};
 
 use onceward::store::{Action, BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
 use onceward::{Clock, SystemClock};
@@ -134,7 +134,7 @@ impl SqliteStore {
     /// Applies a leased batch.
     async fn apply_all(&self, ops: Arc<[Op]>) -> Result<Vec<Reply>, StoreError> {
         let may_replay = ops.iter().all(|op| matches!(op.action, Action::Read | Action::Claim(_)));
-        // An idle writer can look for itself, which spares a new key one change of threads.
+        // An idle writer does the read too, which saves a new key one switch between threads.
         let writer_reads = may_replay && self.shared.writer.is_idle();
         if may_replay
             && !writer_reads
@@ -229,7 +229,7 @@ impl Store for SqliteStore {
             if !self.shared.lock_table.contains_any(ops) {
                 return self.apply_all(ops.into()).await;
             }
-            // What an open transaction of this process holds is answered now, and not after its write lock.
+            // Records that an open transaction of this process has claimed are answered without its write lock.
             let mut batch = Batch::new(ops);
             self.replay_committed(&mut batch).await?;
             for (at, op) in batch.pending() {
@@ -261,13 +261,9 @@ impl Store for SqliteStore {
     }
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        Box::pin(self.shared.reader.run(|records, _| {
-            let (journal, synchronous) = records.settings()?;
-            let durable = synchronous >= 2;
-            let (version, level) = (rusqlite::version(), if durable { "FULL" } else { "below FULL" });
-            let detail = format!("SQLite {version} with journal_mode={journal} and synchronous={level}");
-            Ok(Durability { durable, detail })
-        }))
+        // Opening sets both, and fails if it can't.
+        let detail = format!("SQLite {} with journal_mode=wal and synchronous=FULL", rusqlite::version());
+        Box::pin(async { Ok(Durability { durable: true, detail }) })
     }
 
     fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
@@ -285,11 +281,5 @@ impl Store for SqliteStore {
     fn capacity(&self) -> Capacity {
         // The writer finds the next batch in its queue, and does not sleep between two commits.
         Capacity { lanes: 2, backlog: 32, ..Capacity::default() }
-    }
-}
-
-impl fmt::Debug for SqliteStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqliteStore").field(&self.shared.location).finish()
     }
 }

@@ -13,7 +13,7 @@ use super::lock;
 use super::store::{SqliteStore, location};
 use crate::common::batch::Batch;
 use crate::common::row::{self, COLUMNS, Row};
-use crate::transaction::dialect::{Dialect, DialectOps, Isolation};
+use crate::transaction::dialect::{DialectOps, Isolation};
 use crate::transaction::locks::{LockTable, TxLocks};
 use crate::transaction::savepoints::begin_script;
 
@@ -33,13 +33,9 @@ pub struct State {
     queued: Duration,
 }
 
-impl Dialect for SqliteStore {
-    type Db = Sqlite;
-}
+crate::transaction::impl_dialect!(SqliteStore, Sqlite);
 
 impl SqliteStore {
-    crate::transaction::entry_points!(sqlx::Sqlite);
-
     async fn claim_chunk(
         &self,
         connection: &mut SqliteConnection,
@@ -139,7 +135,7 @@ impl DialectOps<SqliteConnection> for SqliteStore {
         _ = pollster::block_on(connection.ping());
         let count = SqliteTransactionManager::get_transaction_depth(connection);
         if count > depth {
-            // This unpins the count. If the transaction is gone, the rollback fails before a savepoint begins another.
+            // This makes the released level anew. If the transaction is gone, the rollback fails before a savepoint begins another.
             let script =
                 format!("{}; {}", rollback_ansi_transaction_sql(depth).as_str(), begin_script(depth..count));
             _ = pollster::block_on(Self::execute(connection, script));

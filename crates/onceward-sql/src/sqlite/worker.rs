@@ -1,4 +1,4 @@
-//! A thread that owns one connection.
+//! A thread that owns one connection and runs jobs on it, so that SQLite never blocks the async runtime.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
@@ -16,7 +16,7 @@ pub(super) struct Worker<S> {
     unfinished: Arc<AtomicUsize>,
 }
 
-/// Tells a job whether its caller has gone.
+/// Tells a job whether its caller has stopped waiting.
 pub(super) type IsCancelled<'a> = &'a dyn Fn() -> bool;
 
 impl<S: Send + 'static> Worker<S> {

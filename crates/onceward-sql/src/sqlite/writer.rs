@@ -1,4 +1,4 @@
-//! The state of the thread that writes, and what it does when the volume is full.
+//! The thread that writes. When the volume is full, it frees the reserve, empties the log and tries again.
 
 use onceward::Clock;
 use onceward::store::{Op, Reply, StoreError, Write};

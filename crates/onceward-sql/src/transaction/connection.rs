@@ -1,4 +1,4 @@
-//! The connection of a unit of work, and whose it is.
+//! The connection of a unit of work: either taken from the pool when it is needed, or borrowed from the caller.
 
 use onceward::store::StoreError;
 use sqlx::Pool;
@@ -20,7 +20,7 @@ pub(super) enum ConnectionSource<'t, S: Dialect> {
 impl<S: Dialect> ConnectionSource<'_, S> {
     pub(super) async fn acquire(&mut self) -> Result<(), StoreError> {
         if let Self::Owned { pool, taken: taken @ None, .. } = self {
-            // The future has 13 KB, which every future around it would hold and copy.
+            // Boxed, since every future around it would otherwise contain its 13 KB.
             let acquired = Box::pin(pool.acquire()).await;
             *taken = Some(acquired.map_err(|error| not_applied(S::failure(error)))?);
         }

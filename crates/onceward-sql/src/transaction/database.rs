@@ -1,4 +1,4 @@
-//! The transactional mode: what is the same in all dialects.
+//! The entry points of the transactional mode: `SqlDatabase`, and each store's `database` and `join` methods.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use onceward::store::{Database, Store, StoreError};
 use sqlx::Pool;
 
+use super::connection::ConnectionSource;
 use super::dialect::{Dialect, Isolation};
 use super::locks::LockTable;
 use super::unit::SqlTransaction;
@@ -21,25 +22,17 @@ use super::verify::Verifier;
 ///     inbox.mark_if_first_seen(database.begin().await.unwrap(), "event").await.unwrap();
 /// }
 /// ```
+#[derive(Clone)]
 pub struct SqlDatabase<S: Dialect> {
     store: S,
-    pool: Pool<S::Db>,
+    pool: PoolOf<S>,
     isolation: Option<Isolation>,
     verifier: Arc<Verifier>,
     lock_table: LockTable,
 }
 
-impl<S: Dialect> Clone for SqlDatabase<S> {
-    fn clone(&self) -> Self {
-        Self {
-            store: self.store.clone(),
-            pool: self.pool.clone(),
-            isolation: self.isolation,
-            verifier: self.verifier.clone(),
-            lock_table: self.lock_table.clone(),
-        }
-    }
-}
+/// Behind this alias, `derive(Clone)` does not demand that sqlx's marker type be `Clone`.
+type PoolOf<S> = Pool<<S as Dialect>::Db>;
 
 impl<S: Dialect> fmt::Debug for SqlDatabase<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -74,31 +67,40 @@ impl<S: Dialect> Database for SqlDatabase<S> {
     }
 
     async fn begin(&self) -> Result<Self::Transaction, StoreError> {
-        Ok(SqlTransaction::owned(
-            self.store.clone(),
-            self.lock_table.clone(),
-            self.pool.clone(),
-            self.isolation,
-        ))
+        let source =
+            ConnectionSource::Owned { pool: self.pool.clone(), isolation: self.isolation, taken: None };
+        Ok(SqlTransaction::new(self.store.clone(), self.lock_table.clone(), source))
     }
 }
 
-/// Gives a store its two ways into the transactional mode.
-macro_rules! entry_points {
-    ($db:ty) => {
-        /// Lets the engine begin transactions on this pool, which must lead to the store's database.
-        pub fn database(&self, pool: sqlx::Pool<$db>) -> $crate::SqlDatabase<Self> {
-            $crate::SqlDatabase::new(self.clone(), pool)
+/// Implements what is the same for all three stores: `Dialect`, `Debug`, and the two ways into the transactional mode.
+macro_rules! impl_dialect {
+    ($store:ident, $db:ty) => {
+        impl $crate::transaction::Dialect for $store {
+            type Db = $db;
         }
 
-        /// A unit of work inside your transaction, which must be on the store's database. It is a savepoint: what it
-        /// wrote commits with your transaction, and if it fails or is dropped, your transaction goes on without it.
-        pub fn join<'t>(
-            &self,
-            transaction: &'t mut sqlx::Transaction<'_, $db>,
-        ) -> $crate::SqlTransaction<'t, Self> {
-            $crate::SqlTransaction::joined(self.clone(), transaction)
+        impl std::fmt::Debug for $store {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($store)).field(&onceward::store::Store::location(self)).finish()
+            }
+        }
+
+        impl $store {
+            /// Lets the engine begin transactions on this pool, which must lead to the store's database.
+            pub fn database(&self, pool: sqlx::Pool<$db>) -> $crate::SqlDatabase<Self> {
+                $crate::SqlDatabase::new(self.clone(), pool)
+            }
+
+            /// A unit of work inside your transaction, which must be on the store's database. It is a savepoint: what
+            /// it wrote commits with your transaction, and if it fails or is dropped, your transaction goes on without it.
+            pub fn join<'t>(
+                &self,
+                transaction: &'t mut sqlx::Transaction<'_, $db>,
+            ) -> $crate::SqlTransaction<'t, Self> {
+                $crate::SqlTransaction::joined(self.clone(), transaction)
+            }
         }
     };
 }
-pub(crate) use entry_points;
+pub(crate) use impl_dialect;

@@ -1,9 +1,9 @@
-//! What a dialect adds to the transactional mode.
+//! The trait through which the transactional mode reaches each dialect's statements.
 #![allow(unreachable_pub, reason = "`DialectOps` is public only so that it can seal `Dialect`")]
 
 use std::fmt;
-use std::task::{Context, Poll, Waker};
 
+use futures_util::FutureExt;
 use onceward::store::{BoxFuture, RecordId, Rivals, Store, StoreError, Write};
 use sqlx::Database;
 
@@ -54,7 +54,7 @@ pub trait DialectOps<C: sqlx::Connection>: 'static {
     /// Whether [`precheck`](Self::precheck) answers replays, so that the engine need not read first.
     const READS_FIRST: bool = false;
 
-    /// A statement that fails unless the transaction that the engine began is still sound.
+    /// A statement that fails unless the transaction that the engine began is still open and usable.
     const ALIVE_CHECK: &'static str;
 
     /// Puts back what [`begin_statement`](Self::begin_statement) changed in the session, once the transaction has ended.
@@ -62,7 +62,7 @@ pub trait DialectOps<C: sqlx::Connection>: 'static {
 
     fn failure(error: sqlx::Error) -> StoreError;
 
-    /// The table of the records that its units hold. Where the database tells of rivals at once, only the units of one
+    /// The lock table for its units. Where the database reports rivals at once, only the units of one
     /// pool need to share a table, and each call may give a new one.
     fn lock_table(&self) -> LockTable {
         LockTable::default()
@@ -88,10 +88,7 @@ pub trait DialectOps<C: sqlx::Connection>: 'static {
         Box::pin(async {
             Self::flush(connection).await?;
             // On an idle connection, one poll sends it.
-            match Self::execute(connection, script).as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                Poll::Ready(outcome) => outcome,
-                Poll::Pending => Ok(()),
-            }
+            Self::execute(connection, script).now_or_never().unwrap_or(Ok(()))
         })
     }
 
@@ -105,8 +102,8 @@ pub trait DialectOps<C: sqlx::Connection>: 'static {
 
     /// Makes the writes of the savepoint that sqlx counts as `depth` part of the transaction around it.
     ///
-    /// Unless the connection was `lent`, they are undone if this is dropped at any await: marks that stood although
-    /// nobody was told of them would lose their events.
+    /// Unless the connection was `lent`, they are undone if this is dropped at any await. Otherwise an inbox could
+    /// mark events as seen without its caller learning of it, and they would be lost.
     fn release_savepoint(connection: &mut C, depth: usize, lent: bool) -> BoxFuture<'_, sqlx::Result<()>>;
 
     /// Answers what it can before the transaction is touched. With `begins`, the engine's transaction begins next.

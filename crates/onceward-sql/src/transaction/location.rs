@@ -1,4 +1,4 @@
-//! What can be told from two stores' locations alone, where there is no chance to probe.
+//! Compares two stores' locations as text, for a joined transaction, which can't wait for a probe.
 
 use std::fs::canonicalize;
 

@@ -1,4 +1,5 @@
-//! Which records this process's open transactions hold, so that duplicates are told without a pooled connection.
+//! Tracks the records that this process's open transactions have claimed, so that a duplicate is answered without
+//! taking a pooled connection. It only saves a wait: the database's own locks decide.
 #![allow(unreachable_pub, reason = "the sealed half of `Dialect` names them")]
 
 use std::collections::HashSet;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use onceward::store::RecordId;
 use parking_lot::Mutex;
 
-/// The ids that a store's units of work hold. It only spares rivals a wait: the database's locks decide.
+/// The ids that a store's units of work have locked.
 #[derive(Clone, Default)]
 pub struct LockTable(Arc<Mutex<HashSet<RecordId>>>);
 

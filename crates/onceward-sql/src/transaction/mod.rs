@@ -13,6 +13,6 @@ mod unit;
 mod verify;
 
 pub use self::database::SqlDatabase;
-pub(crate) use self::database::entry_points;
+pub(crate) use self::database::impl_dialect;
 pub use self::dialect::{Dialect, Isolation};
 pub use self::unit::SqlTransaction;

@@ -9,17 +9,18 @@
 use std::fmt;
 
 use onceward::store::{Action, Op, Reply, Rivals, Savepoint, Store, StoreError, StoreErrorKind, Transaction};
-use sqlx::{AssertSqlSafe, Pool, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::{
     TransactionManager, begin_ansi_transaction_sql, commit_ansi_transaction_sql,
     rollback_ansi_transaction_sql,
 };
 
 use super::connection::ConnectionSource;
-use super::dialect::{Connection, Dialect, Isolation};
+use super::dialect::{Connection, Dialect};
+use super::location::may_be_same;
 use super::locks::{LockTable, TxLocks};
 use super::savepoints::{self, Manager, SPARE_LEVELS, Writes, lost};
-use super::verify::compare_locations;
+use super::verify::other_store;
 use crate::common::batch::Batch;
 use crate::common::error::not_applied;
 
@@ -53,17 +54,6 @@ enum CallState {
     Failed,
 }
 
-impl<S: Dialect> SqlTransaction<'_, S, false> {
-    pub(crate) fn owned(
-        store: S,
-        lock_table: LockTable,
-        pool: Pool<S::Db>,
-        isolation: Option<Isolation>,
-    ) -> Self {
-        Self::new(store, lock_table, ConnectionSource::Owned { pool, isolation, taken: None })
-    }
-}
-
 impl<'t, S: Dialect> SqlTransaction<'t, S> {
     pub(crate) fn joined(store: S, connection: &'t mut Connection<S>) -> Self {
         let lock_table = store.lock_table();
@@ -72,7 +62,7 @@ impl<'t, S: Dialect> SqlTransaction<'t, S> {
 }
 
 impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
-    fn new(store: S, lock_table: LockTable, source: ConnectionSource<'t, S>) -> Self {
+    pub(super) fn new(store: S, lock_table: LockTable, source: ConnectionSource<'t, S>) -> Self {
         Self {
             store,
             source,
@@ -150,7 +140,7 @@ impl<'t, S: Dialect, const JOINED: bool> SqlTransaction<'t, S, JOINED> {
         // The dialect's futures are boxed, since every future around this one would otherwise have room for them.
         Box::pin(self.store.precheck(&mut batch, rivals, &mut self.locks, begins)).await?;
         let reports = rivals == Rivals::Report;
-        // A crowd of duplicates would otherwise queue for the pool, ahead of other keys, only to hear this.
+        // Duplicates would otherwise queue for the pool, ahead of other keys, only to get this same answer.
         for (at, _) in batch.pending().into_iter().filter(|(_, op)| reports && self.locks.has_rival(&op.id)) {
             batch.answer(at, Reply::Locked);
         }
@@ -363,7 +353,8 @@ impl<S: Dialect, const JOINED: bool> Transaction for SqlTransaction<'_, S, JOINE
     type Connection = Connection<S>;
 
     fn verify(&self, store: &dyn Store) -> Result<(), StoreError> {
-        compare_locations(store, &self.store)
+        let (theirs, ours) = (store.location(), self.store.location());
+        if may_be_same(&theirs, &ours) { Ok(()) } else { Err(other_store(&theirs, &ours)) }
     }
 
     fn connection(&mut self) -> &mut Self::Connection {
@@ -416,7 +407,7 @@ impl<S: Dialect, const JOINED: bool> Drop for SqlTransaction<'_, S, JOINED> {
         if !JOINED {
             let count = Manager::<S>::get_transaction_depth(connection);
             savepoints::queue_rollbacks::<S>(connection, count);
-            // No rollback gets past a pinned count, and none puts the session's settings back.
+            // Rollbacks can't lower the count past a released level, and do not restore the session's settings.
             let is_clean = !(self.guarded && S::KEEPS_DEPTH_ON_ERROR) && S::RESTORE.is_none();
             self.source.release(is_clean && Some(count) == expected && self.state != CallState::InFlight);
         } else if self.lent || self.guarded {

@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 use sqlx::Pool;
 
 use super::dialect::Dialect;
-use super::location::may_be_same;
 use crate::common::error::not_applied;
 
 /// How long a probe's record lasts if it is not deleted. It outlasts the wait for a pooled connection.
@@ -111,17 +110,7 @@ impl Verifier {
     }
 }
 
-/// The check for a unit of work, which can't wait for a probe.
-pub(super) fn compare_locations(engine_store: &dyn Store, store: &dyn Store) -> Result<(), StoreError> {
-    let (engine_location, location) = (engine_store.location(), store.location());
-    if may_be_same(&engine_location, &location) {
-        Ok(())
-    } else {
-        Err(other_store(&engine_location, &location))
-    }
-}
-
-fn other_store(engine_location: &str, location: &str) -> StoreError {
+pub(super) fn other_store(engine_location: &str, location: &str) -> StoreError {
     StoreError::setup(format!(
         "the engine keeps its records in {engine_location}, but this transaction would write them to {location}: \
          build the engine on the store whose `database` or `join` you call"

@@ -113,3 +113,12 @@ async fn a_bad_url_never_shows_its_password() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_error_keeps_the_drivers_own_as_a_source() {
+    let url = format!("mysql://app:hunter2@127.0.0.1:{}/app", onceward_servers::free_port());
+    let error = SqlStore::open(&url).await.unwrap_err();
+    let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| (*error).source());
+    assert!(chain.any(|cause| cause.is::<sqlx::Error>()), "{error:?}");
+    assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+}

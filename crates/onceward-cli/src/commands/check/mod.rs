@@ -42,7 +42,8 @@ enum Status {
 
 impl Finding {
     fn new(name: &'static str, outcome: anyhow::Result<(Status, String)>) -> Self {
-        let (status, detail) = outcome.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
+        let (status, detail) =
+            outcome.unwrap_or_else(|error| (Status::Failed, super::store::describe(&error)));
         Self { name, status, detail }
     }
 
