@@ -1,11 +1,11 @@
-//! What the server's settings say about a crash and a failover.
+//! Reads the server's settings, and reports whether records survive a crash and a failover.
 
 use std::collections::HashMap;
 
 use onceward::store::{Durability, StoreError};
 use sqlx::{Executor, MySqlConnection, Row};
 
-use super::failure;
+use super::error::failure;
 
 /// These need no privilege, and leave out what the server does not have.
 const SETTINGS: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE 'rpl_semi_sync%' OR Variable_name IN \

@@ -10,8 +10,8 @@ use onceward::store::{Action, Op, Owner, RecordId, Reply, Store, StoreError, Sto
 use parking_lot::Mutex;
 use sqlx::Pool;
 
-use super::Dialect;
-use super::location::may_be_same;
+use super::dialect::Dialect;
+use crate::common::error::not_applied;
 
 /// How long a probe's record lasts if it is not deleted. It outlasts the wait for a pooled connection.
 const PROBE_LEASE: Duration = Duration::from_secs(300);
@@ -52,9 +52,7 @@ impl Verifier {
         }
         // Boxed, since every call's future would otherwise have room for it.
         let outcome = match Box::pin(self.probe(engine_store, store, pool)).await {
-            Err(error) if error.kind() != StoreErrorKind::Setup => {
-                return Err(StoreError::not_applied(error));
-            }
+            Err(error) if error.kind() != StoreErrorKind::Setup => return Err(not_applied(error)),
             outcome => outcome,
         };
         self.outcomes.lock().insert(location, (outcome.clone(), Instant::now()));
@@ -97,8 +95,7 @@ impl Verifier {
         if !matches!(store.apply(&[Op { id, action: Action::Read }]).await?[..], [Reply::Found(_)]) {
             return Err(other_store(written_at, &store.location()));
         }
-        let mut connection =
-            pool.acquire().await.map_err(|error| StoreError::not_applied(S::failure(error)))?;
+        let mut connection = pool.acquire().await.map_err(|error| not_applied(S::failure(error)))?;
         let cause = match store.contains(&mut connection, id).await {
             Ok(true) => return Ok(()),
             Ok(false) => String::new(),
@@ -113,17 +110,7 @@ impl Verifier {
     }
 }
 
-/// The check for a unit of work, which can't wait for a probe.
-pub(super) fn compare_locations(engine_store: &dyn Store, store: &dyn Store) -> Result<(), StoreError> {
-    let (engine_location, location) = (engine_store.location(), store.location());
-    if may_be_same(&engine_location, &location) {
-        Ok(())
-    } else {
-        Err(other_store(&engine_location, &location))
-    }
-}
-
-fn other_store(engine_location: &str, location: &str) -> StoreError {
+pub(super) fn other_store(engine_location: &str, location: &str) -> StoreError {
     StoreError::setup(format!(
         "the engine keeps its records in {engine_location}, but this transaction would write them to {location}: \
          build the engine on the store whose `database` or `join` you call"
