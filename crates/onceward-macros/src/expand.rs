@@ -1,15 +1,14 @@
-//! The function as one engine call.
+//! Rewrites the function's body as one call of the engine, with the original body as the operation.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::{Error, Expr, GenericArgument, ItemFn, PathArguments, Result, ReturnType, Type, parse_quote};
 
-use crate::at;
 use crate::options::Options;
-use crate::parameters::Parameters;
+use crate::parameters::{Parameters, at};
 
-/// serde serializes no longer tuple.
-const LONGEST_TUPLE: usize = 16;
+/// The longest tuple that serde can serialize.
+const MAX_TUPLE_LEN: usize = 16;
 
 pub(crate) fn expand(options: &Options, mut function: ItemFn) -> Result<ItemFn> {
     let (engine, name, key) = (options.engine()?, options.name()?, options.key()?);
@@ -21,7 +20,7 @@ pub(crate) fn expand(options: &Options, mut function: ItemFn) -> Result<ItemFn> 
         return Err(Error::new_spanned(&function.sig.ident, problem));
     };
     let parameters = Parameters::take(&mut function.sig, options)?;
-    let (value, failure) = parts_of(&written);
+    let (value, failure) = result_types(&written);
     function.sig.output = parse_quote!(-> ::core::result::Result<#value, ::onceward::Error<#failure>>);
 
     let (settings, resumable) = (&options.settings, options.resumable.is_some());
@@ -53,7 +52,7 @@ pub(crate) fn expand(options: &Options, mut function: ItemFn) -> Result<ItemFn> 
 /// The call of `run`, `run_in` or `run_on`, with the body as its operation.
 fn run(options: &Options, parameters: &Parameters, function: &ItemFn, written: &Type) -> Result<TokenStream> {
     let attempt = parameters.attempt.as_ref().map_or(quote!(_), |attempt| quote!(#attempt));
-    // Moving asks no `Sync` of the arguments, but would leave a recover hook nothing to borrow.
+    // Moved arguments need not be `Sync`. They are borrowed only if a recover hook may need them too.
     let capture = options.recover.is_none().then(|| quote!(move));
     let (statements, place) = (&function.block.stmts, at(written));
     // An async closure's return type does not guide the coercions in its body. An earlier `return` does.
@@ -89,8 +88,8 @@ fn fingerprint(options: &Options, parameters: &Parameters) -> TokenStream {
     }
     let argument = |(name, place): &(_, Span)| quote_spanned!(*place=> ::onceward::__macro::argument(&#name));
     let mut parts: Vec<_> = parameters.covered.iter().map(argument).collect();
-    while parts.len() > LONGEST_TUPLE {
-        parts = parts.chunks(LONGEST_TUPLE).map(|chunk| quote!((#(#chunk,)*))).collect();
+    while parts.len() > MAX_TUPLE_LEN {
+        parts = parts.chunks(MAX_TUPLE_LEN).map(|chunk| quote!((#(#chunk,)*))).collect();
     }
     quote!((#(#parts,)*))
 }
@@ -99,8 +98,9 @@ fn text(value: &Expr) -> TokenStream {
     quote_spanned!(at(value)=> ::onceward::__macro::text(&(#value)))
 }
 
-/// `T` and `E`: as they are written, which reads well in documentation, or else through the compiler.
-fn parts_of(result: &Type) -> (TokenStream, TokenStream) {
+/// The `T` and `E` of a result type. They are copied if they are written out, which reads well in documentation,
+/// and otherwise they are found through a trait.
+fn result_types(result: &Type) -> (TokenStream, TokenStream) {
     if let Type::Path(path) = result
         && let Some(last) = path.path.segments.last().filter(|last| last.ident == "Result")
         && let PathArguments::AngleBracketed(generics) = &last.arguments

@@ -7,10 +7,8 @@ mod parameters;
 mod settings;
 
 use proc_macro::TokenStream;
-use proc_macro2::Span;
 use quote::{ToTokens, quote};
 use syn::ItemFn;
-use syn::spanned::Spanned;
 
 /// Runs an async function or method once for each key, and gives every retry the first result.
 ///
@@ -82,9 +80,4 @@ pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
             quote!(#error #function).into()
         }
     }
-}
-
-/// A span for generated code whose errors belong at `tokens`, and whose variables the user's code can't see.
-fn at(tokens: &impl Spanned) -> Span {
-    Span::mixed_site().located_at(tokens.span())
 }

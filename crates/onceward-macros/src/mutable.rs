@@ -52,13 +52,13 @@ impl<'a> Visit<'a> for Search<'a> {
     fn visit_type(&mut self, written: &'a Type) {
         match written {
             Type::Reference(TypeReference { mutability: Some(_), .. }) => self.found = true,
-            // What a callback takes is not lent by the caller.
+            // A `&mut` among a callback's parameters is not borrowed from the caller.
             Type::FnPtr(_) => {}
             Type::Path(path) if let Some(name) = path.path.get_ident() => self.visit_bounds_of(name),
             _ => visit::visit_type(self, written),
         }
     }
 
-    /// These belong to `Fn(…)` and its kin, which are callbacks too.
+    /// These belong to `Fn(…)`, `FnMut(…)` and `FnOnce(…)`, which are callbacks too.
     fn visit_parenthesized_generic_arguments(&mut self, _: &'a ParenthesizedGenericArguments) {}
 }

@@ -1,4 +1,4 @@
-//! What stands between the attribute's parentheses.
+//! Parses the options between the attribute's parentheses.
 
 use proc_macro2::{Span, TokenStream};
 use syn::meta::ParseNestedMeta;
@@ -7,7 +7,7 @@ use syn::{Error, Expr, Ident, LitStr, Result, Token};
 
 use crate::settings;
 
-const OWN: &str = "engine, name, key, scope, skip, fingerprint, recover, resumable, codec, database";
+const OPTION_NAMES: &str = "engine, name, key, scope, skip, fingerprint, recover, resumable, codec, database";
 
 #[derive(Default)]
 pub(crate) struct Options {
@@ -30,7 +30,11 @@ impl Options {
     pub(crate) fn parse(tokens: TokenStream) -> Result<Self> {
         let mut options = Self::default();
         syn::meta::parser(|option| options.add(&option)).parse2(tokens)?;
-        options.one_of("fingerprint_include", "fingerprint_exclude")?;
+        let is_filter = |given: &&Ident| *given == "fingerprint_include" || *given == "fingerprint_exclude";
+        if let Some(second) = options.given.iter().filter(is_filter).nth(1) {
+            let problem = "`fingerprint_include` and `fingerprint_exclude` are both set; keep one";
+            return Err(Error::new(second.span(), problem));
+        }
         Ok(options)
     }
 
@@ -70,24 +74,13 @@ impl Options {
             _ => match settings::parse(&name, option)? {
                 Some(call) => self.settings.extend(call),
                 None => {
-                    let known = settings::names();
-                    return Err(
-                        option.error(format!("there is no option `{name}`; choose among {OWN}, {known}"))
-                    );
+                    let known = format!("{OPTION_NAMES}, {}", settings::names());
+                    return Err(option.error(format!("there is no option `{name}`; choose among {known}")));
                 }
             },
         }
         self.given.push(name);
         Ok(())
-    }
-
-    fn one_of(&self, one: &str, other: &str) -> Result<()> {
-        match self.given.iter().filter(|given| *given == one || *given == other).nth(1) {
-            Some(second) => {
-                Err(Error::new(second.span(), format!("`{one}` and `{other}` are both set; keep one")))
-            }
-            None => Ok(()),
-        }
     }
 }
 

@@ -2,13 +2,14 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
+use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{
     Attribute, Error, Expr, FnArg, Ident, Pat, PatIdent, PatType, Result, Signature, Type, parse_quote,
 };
 
+use crate::mutable;
 use crate::options::Options;
-use crate::{at, mutable};
 
 const ATTEMPT: &str = "attempt";
 const TRANSACTION: &str = "transaction";
@@ -19,14 +20,14 @@ pub(crate) struct Parameters {
     pub(crate) connection: Option<PatType>,
     /// The argument that the caller passes in place of the connection.
     pub(crate) unit: Option<Ident>,
-    /// The arguments that the fingerprint covers, and where to report one that can't be.
+    /// The arguments that the fingerprint covers, each with the span for the error if it is not serializable.
     pub(crate) covered: Vec<(Ident, Span)>,
-    /// Patterns that are matched only after the fingerprint has seen their arguments whole.
+    /// The `let` statements that destructure arguments, after the fingerprint has been taken of their whole values.
     pub(crate) destructuring: TokenStream,
 }
 
 impl Parameters {
-    /// Sorts the parameters, and leaves in the signature what the caller passes.
+    /// Classifies the parameters, and leaves only those that the caller passes in the signature.
     pub(crate) fn take(signature: &mut Signature, options: &Options) -> Result<Self> {
         let mut parameters = Self::default();
         let mut unmatched: Vec<_> = options.skip.iter().collect();
@@ -44,7 +45,7 @@ impl Parameters {
                     if options.database.is_some() {
                         continue;
                     }
-                    let unit = stand_in(parameter, position);
+                    let unit = rename_parameter(parameter, position);
                     *parameter.ty =
                         parse_quote!(impl ::onceward::store::Transaction<Connection = #connection>);
                     parameters.unit = Some(unit);
@@ -70,7 +71,7 @@ impl Parameters {
         let name = match (*parameter.pat).clone() {
             Pat::Ident(PatIdent { ident, subpat: None, .. }) => ident,
             pattern => {
-                let whole = stand_in(parameter, position);
+                let whole = rename_parameter(parameter, position);
                 self.destructuring.extend(quote!(let #pattern = #whole;));
                 whole
             }
@@ -79,7 +80,12 @@ impl Parameters {
     }
 }
 
-/// Leaves a function that compiles as far as it can without the attribute.
+/// A span for generated code. Its errors are reported at `tokens`, and the user's code can't see its variables.
+pub(crate) fn at(tokens: &impl Spanned) -> Span {
+    Span::mixed_site().located_at(tokens.span())
+}
+
+/// Removes `#[attempt]` and `#[transaction]`, so that a function which failed to expand causes no further errors.
 pub(crate) fn drop_markers(signature: &mut Signature) {
     for input in &mut signature.inputs {
         if let FnArg::Typed(parameter) = input {
@@ -110,19 +116,20 @@ fn connection_type(written: &Type) -> Result<Type> {
 }
 
 /// Replaces the parameter's pattern with a name that the body can't see.
-fn stand_in(parameter: &mut PatType, position: usize) -> Ident {
+fn rename_parameter(parameter: &mut PatType, position: usize) -> Ident {
     let name = format_ident!("argument_{position}", span = at(&parameter.pat));
     *parameter.pat = parse_quote!(#name);
     name
 }
 
-/// An argument that merely holds the engine is covered, since it may hold the request too.
+/// Whether the fingerprint covers an argument. One that only contains the engine is covered, since it may contain
+/// the request too.
 fn is_covered(names: &[Ident], options: &Options) -> Result<bool> {
     if options.fingerprint.is_some() {
         return Ok(false);
     }
     let handles = [Some(options.engine()?), options.database.as_ref()];
-    let is_handle = |name| handles.iter().flatten().any(|handle| is_just(handle, name));
+    let is_handle = |name| handles.iter().flatten().any(|handle| is_variable(handle, name));
     let (left_out, others): (Vec<_>, Vec<_>) =
         names.iter().partition(|name| options.skip.contains(name) || is_handle(name));
     match (left_out.first(), others.first()) {
@@ -137,10 +144,10 @@ fn is_covered(names: &[Ident], options: &Options) -> Result<bool> {
     }
 }
 
-fn is_just(expression: &Expr, name: &Ident) -> bool {
+fn is_variable(expression: &Expr, name: &Ident) -> bool {
     match expression {
-        Expr::Group(group) => is_just(&group.expr, name),
-        Expr::Reference(reference) => is_just(&reference.expr, name),
+        Expr::Group(group) => is_variable(&group.expr, name),
+        Expr::Reference(reference) => is_variable(&reference.expr, name),
         Expr::Path(path) => path.path.is_ident(name),
         _ => false,
     }

@@ -1,4 +1,4 @@
-//! The call site's settings, checked as far as they can be without an engine.
+//! Parses the options that are policy settings, and checks them as far as that is possible without an engine.
 
 use std::time::Duration;
 
@@ -11,30 +11,30 @@ use syn::{Error, Ident, Lit, LitBool, LitInt, LitStr, Result, Token};
 #[derive(Clone, Copy)]
 enum Kind {
     Name,
-    Switch,
+    Bool,
     Count,
     Factor,
     Paths,
-    /// A length of time of at least so many milliseconds.
-    Time(u64),
+    /// A duration, with its minimum in milliseconds.
+    Duration(u64),
     /// An enum of `onceward::policy`, and its variants.
     Choice(&'static str, [&'static str; 2]),
 }
 
 const SETTINGS: [(&str, Kind); 16] = [
     ("profile", Kind::Name),
-    ("ttl", Kind::Time(1)),
-    ("lease", Kind::Time(50)),
+    ("ttl", Kind::Duration(1)),
+    ("lease", Kind::Duration(50)),
     ("on_conflict", Kind::Choice("OnConflict", ["Reject", "Wait"])),
     ("on_error", Kind::Choice("OnError", ["Hold", "Release"])),
     ("on_unknown", Kind::Choice("OnUnknown", ["Hold", "Rerun"])),
-    ("use_cache", Kind::Switch),
-    ("store_body", Kind::Switch),
+    ("use_cache", Kind::Bool),
+    ("store_body", Kind::Bool),
     ("key_format", Kind::Choice("KeyFormat", ["Any", "Uuid"])),
-    ("recover_timeout", Kind::Time(1)),
-    ("wait_delay", Kind::Time(1)),
+    ("recover_timeout", Kind::Duration(1)),
+    ("wait_delay", Kind::Duration(1)),
     ("wait_multiplier", Kind::Factor),
-    ("wait_max_duration", Kind::Time(0)),
+    ("wait_max_duration", Kind::Duration(0)),
     ("wait_max_attempts", Kind::Count),
     ("fingerprint_include", Kind::Paths),
     ("fingerprint_exclude", Kind::Paths),
@@ -50,11 +50,11 @@ pub(crate) fn parse(setting: &Ident, option: &ParseNestedMeta<'_>) -> Result<Opt
     let input = option.value()?;
     let value = match *kind {
         Kind::Name => name(input).map(|name| quote!(#name)),
-        Kind::Switch => input.parse::<LitBool>().map(|switch| quote!(#switch)),
+        Kind::Bool => input.parse::<LitBool>().map(|flag| quote!(#flag)),
         Kind::Count => input.parse::<LitInt>()?.base10_parse::<u32>().map(|count| quote!(#count)),
         Kind::Factor => factor(&input.parse()?),
         Kind::Paths => paths(input),
-        Kind::Time(least) => time(&text(input, "\"30s\"")?, Duration::from_millis(least)),
+        Kind::Duration(min) => time(&text(input, "\"30s\"")?, Duration::from_millis(min)),
         Kind::Choice(kind, variants) => choice(input, kind, variants),
     }?;
     Ok(Some(quote!(.#setting(#value))))
@@ -93,7 +93,7 @@ fn paths(input: ParseStream<'_>) -> Result<TokenStream> {
 }
 
 /// Reads it as `onceward::policy::Span` does, which can't be called from here since that crate depends on this one.
-fn time(literal: &LitStr, least: Duration) -> Result<TokenStream> {
+fn time(literal: &LitStr, min: Duration) -> Result<TokenStream> {
     let text = literal.value().trim().to_ascii_lowercase();
     if matches!(&*text, "forever" | "for ever") {
         return Ok(quote!(::onceward::policy::Span::FOREVER));
@@ -102,11 +102,11 @@ fn time(literal: &LitStr, least: Duration) -> Result<TokenStream> {
         .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()))
         .and_then(Duration::try_from);
     let problem = match parsed {
-        Ok(duration) if duration >= least => {
+        Ok(duration) if duration >= min => {
             let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
             return Ok(quote!(::core::time::Duration::new(#seconds, #nanoseconds)));
         }
-        Ok(_) => format!("it must be at least {least:?}"),
+        Ok(_) => format!("it must be at least {min:?}"),
         Err(_) => {
             "this is not a length of time; use a unit from ms to weeks, as in \"30s\" or \"7 days\"".into()
         }

@@ -25,11 +25,6 @@ impl ManualClock {
         let mut now = self.0.lock();
         *now = *now + span;
     }
-
-    /// Sets it, also to an earlier time.
-    pub fn set(&self, now: Timestamp) {
-        *self.0.lock() = now;
-    }
 }
 
 impl Default for ManualClock {

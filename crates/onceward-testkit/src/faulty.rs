@@ -41,10 +41,10 @@ pub struct Batch {
     pub fault: Fault,
 }
 
-/// Wraps a store, and does to each batch what its [`Faults`] say. At first all pass.
+/// Wraps a store, and injects the faults that its [`Faults`] choose. At first there are none.
 ///
 /// It never answers [`Store::apply_now`], so an engine batches even a memory store behind it. The canary records by which
-/// an engine watches its store are no part of a test's plot: their batches are not logged, and only
+/// an engine watches its store are exempt: their batches are not logged, and only
 /// [`down`](Faults::down) stops them.
 ///
 /// ```
@@ -68,12 +68,12 @@ impl<S: Store> FaultyStore<S> {
         Self { capacity: store.capacity(), inner: Arc::new(store), faults: Faults(Arc::default()) }
     }
 
-    /// Has the engine size its calls by this, and not by what the wrapped store says.
+    /// Overrides the wrapped store's capacity.
     pub fn with_capacity(self, capacity: Capacity) -> Self {
         Self { capacity, ..self }
     }
 
-    /// The handle that steers it.
+    /// The handle that controls it.
     pub fn faults(&self) -> Faults {
         self.faults.clone()
     }
@@ -83,14 +83,14 @@ impl<S: Store> Store for FaultyStore<S> {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
         Box::pin(async move {
             if ops.first().is_some_and(|op| op.id.is_canary()) {
-                return self.faults.check_up().map(|()| self.inner.apply(ops))?.await;
+                return self.faults.ensure_up().map(|()| self.inner.apply(ops))?.await;
             }
-            let silence = || StoreError::uncertain("the store did not answer (an injected fault)");
-            match self.faults.judge(ops) {
+            let no_reply = || StoreError::uncertain("the store did not answer (an injected fault)");
+            match self.faults.next_fault(ops) {
                 Fault::Pass => self.inner.apply(ops).await,
                 Fault::Refuse => Err(refusal()),
-                Fault::LoseRequest => Err(silence()),
-                Fault::LoseReply => self.inner.apply(ops).await.and(Err(silence())),
+                Fault::LoseRequest => Err(no_reply()),
+                Fault::LoseReply => self.inner.apply(ops).await.and(Err(no_reply())),
                 Fault::Hang => std::future::pending().await,
                 Fault::Delay(span) => {
                     sleep(span).await;
@@ -107,26 +107,26 @@ impl<S: Store> Store for FaultyStore<S> {
                         sleep(span).await;
                         store.apply(&ops).await
                     });
-                    Err(silence())
+                    Err(no_reply())
                 }
             }
         })
     }
 
     fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
-        Box::pin(async move { self.faults.check_up().map(|()| self.inner.scan(scan))?.await })
+        Box::pin(async move { self.faults.ensure_up().map(|()| self.inner.scan(scan))?.await })
     }
 
     fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
-        Box::pin(async move { self.faults.check_up().map(|()| self.inner.sweep(limit))?.await })
+        Box::pin(async move { self.faults.ensure_up().map(|()| self.inner.sweep(limit))?.await })
     }
 
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        Box::pin(async move { self.faults.check_up().map(|()| self.inner.durability())?.await })
+        Box::pin(async move { self.faults.ensure_up().map(|()| self.inner.durability())?.await })
     }
 
     fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
-        Box::pin(async move { self.faults.check_up().map(|()| self.inner.check_fitness())?.await })
+        Box::pin(async move { self.faults.ensure_up().map(|()| self.inner.check_fitness())?.await })
     }
 
     fn is_volatile(&self) -> bool {
@@ -150,9 +150,9 @@ fn refusal() -> StoreError {
     StoreError::not_applied("the store is down (an injected fault)")
 }
 
-/// Steers a [`FaultyStore`], and remembers its batches. Clones steer the same store.
+/// Controls a [`FaultyStore`], and logs its batches. Clones control the same store.
 ///
-/// A batch's fate is decided by [`down`](Self::down), else by [`once`](Self::once), else by
+/// A batch's fault is chosen by [`down`](Self::down), else by [`once`](Self::once), else by
 /// [`decide`](Self::decide). The closures run under the handle's lock, so they must not call it.
 #[derive(Clone)]
 pub struct Faults(Arc<Mutex<State>>);
@@ -175,12 +175,12 @@ impl Faults {
         self.0.lock().decider = Some(Box::new(decider));
     }
 
-    /// Does this to the next batch that holds a matching operation. Several such orders wait in turn.
+    /// Injects this fault into the next batch that has a matching operation. Several such faults are used in order.
     pub fn once(&self, fault: Fault, matches: impl Fn(&Op) -> bool + Send + 'static) {
         self.0.lock().waiting.push((fault, Box::new(matches)));
     }
 
-    /// Applies the next batch that holds a matching operation, and loses its reply.
+    /// Applies the next batch that has a matching operation, and loses its reply.
     pub fn lose_next_reply_to(&self, matches: impl Fn(&Op) -> bool + Send + 'static) {
         self.once(Fault::LoseReply, matches);
     }
@@ -195,7 +195,7 @@ impl Faults {
         self.0.lock().down = false;
     }
 
-    /// Withdraws all orders, so that every new batch passes.
+    /// Removes all faults, so that every new batch passes.
     pub fn heal(&self) {
         let mut state = self.0.lock();
         (state.down, state.waiting, state.decider) = (false, Vec::new(), None);
@@ -211,11 +211,11 @@ impl Faults {
         self.0.lock().log.iter().cloned().collect()
     }
 
-    fn check_up(&self) -> Result<(), StoreError> {
+    fn ensure_up(&self) -> Result<(), StoreError> {
         if self.0.lock().down { Err(refusal()) } else { Ok(()) }
     }
 
-    fn judge(&self, ops: &[Op]) -> Fault {
+    fn next_fault(&self, ops: &[Op]) -> Fault {
         let mut state = self.0.lock();
         let fault = if state.down {
             Fault::Refuse

@@ -7,7 +7,7 @@ use onceward::store::Action::{Claim, Read, Release, TakeOver, Update};
 use onceward::store::{Op, Owner, Reply, Store, Version, Write};
 
 use super::probe::{
-    KEEP, LEASE, MOMENT, Probe, assert_holds, done, ended, every_state, headed, running, timeless,
+    KEEP, LEASE, MS, Probe, assert_stored, done, ended, every_state, running, unstamped, with_head,
 };
 
 /// A read of an unused id answers `Absent`, and makes no record.
@@ -34,12 +34,12 @@ pub async fn a_claim_shows_an_existing_record_and_writes_nothing(store: Arc<dyn 
         let before = probe.stored(id).await;
         for owner in [Owner::random(), write.owner] {
             let rival =
-                Write { owner, lease: 2 * LEASE, keep: 2 * KEEP, ..headed(&running(), b"a longer head") };
+                Write { owner, lease: 2 * LEASE, keep: 2 * KEEP, ..with_head(&running(), b"a longer head") };
             let Reply::Found(shown) = probe.one(id, Claim(rival)).await else {
                 panic!("{before:?} was not shown")
             };
             assert_eq!(shown.lapsed(), write.result.is_none() && write.lease.is_zero(), "{shown:?}");
-            assert_eq!(Some(timeless(shown)), before);
+            assert_eq!(Some(unstamped(shown)), before);
             assert_eq!(probe.stored(id).await, before);
         }
     }
@@ -50,7 +50,7 @@ pub async fn a_takeover_replaces_the_whole_record(store: Arc<dyn Store>) {
     let probe = Probe::new(store).await;
     for old in every_state() {
         for new in every_state() {
-            let id = probe.make(&headed(&old, b"a longer head")).await;
+            let id = probe.make(&with_head(&old, b"a longer head")).await;
             let seen = probe.found(id).await.version();
             probe.must_write(id, TakeOver(seen, Write { keep: 2 * KEEP, ..new })).await;
         }
@@ -65,7 +65,7 @@ pub async fn a_takeover_needs_the_exact_version(store: Arc<dyn Store>) {
         let seen = probe.found(id).await.version();
         for stale in [
             Version { owner: Owner::random(), ..seen },
-            Version { lease_until: seen.lease_until + MOMENT, ..seen },
+            Version { lease_until: seen.lease_until + MS, ..seen },
             Version { lease_until: Timestamp(seen.lease_until.0 - 1), ..seen },
             Version { done: !seen.done, ..seen },
         ] {
@@ -95,8 +95,8 @@ pub async fn an_update_with_a_result_completes_the_record(store: Arc<dyn Store>)
 /// Until someone takes over, the owner of a lapsed lease can still renew, complete and release.
 pub async fn a_lapsed_lease_still_belongs_to_its_owner(store: Arc<dyn Store>) {
     let (probe, write) = (Probe::new(store).await, running());
-    let ids = probe.make_all(3, &Write { lease: MOMENT, ..write.clone() }).await;
-    probe.outlast(MOMENT).await;
+    let ids = probe.make_all(3, &Write { lease: MS, ..write.clone() }).await;
+    probe.wait_past(MS).await;
     assert!(probe.found(ids[0]).await.lapsed());
     probe.must_write(ids[0], Update(write.clone())).await;
     probe.must_write(ids[1], Update(done(&write))).await;
@@ -108,12 +108,14 @@ pub async fn an_update_replaces_the_head_only_by_a_longer_one(store: Arc<dyn Sto
     let (probe, write) = (Probe::new(store).await, running());
     let id = probe.make(&write).await;
     // Longer in bytes, though not in characters, and lower in order.
-    let longer = headed(&write, "Aééé".as_bytes());
+    let longer = with_head(&write, "Aééé".as_bytes());
     probe.must_write(id, Update(longer.clone())).await;
-    for late in [headed(&write, b"zzzzzzz"), headed(&ended(&write), b""), headed(&done(&write), b"zz")] {
+    for late in
+        [with_head(&write, b"zzzzzzz"), with_head(&ended(&write), b""), with_head(&done(&write), b"zz")]
+    {
         let late = Write { keep: 2 * KEEP, ..late };
         probe.must(id, Update(late.clone())).await;
-        assert_holds(&probe.found(id).await, &headed(&late, &longer.head));
+        assert_stored(&probe.found(id).await, &with_head(&late, &longer.head));
     }
     let id = probe.make(&write).await;
     probe.must_write(id, Update(done(&longer))).await;
@@ -125,7 +127,7 @@ pub async fn only_the_owner_updates_or_releases(store: Arc<dyn Store>) {
     for write in every_state() {
         let id = probe.make(&write).await;
         for byte in [0, 15] {
-            let mut stranger = headed(&running(), b"a longer head");
+            let mut stranger = with_head(&running(), b"a longer head");
             stranger.owner = write.owner;
             stranger.owner.0[byte] ^= 0x20;
             for action in [Update(stranger.clone()), Update(done(&stranger)), Release(stranger.owner)] {
@@ -156,7 +158,7 @@ pub async fn an_absent_record_is_neither_updated_nor_released(store: Arc<dyn Sto
 
 /// After a release the record is absent, and the next claim gets it.
 pub async fn a_release_frees_the_id(store: Arc<dyn Store>) {
-    let (probe, write) = (Probe::new(store).await, headed(&running(), b"a longer head"));
+    let (probe, write) = (Probe::new(store).await, with_head(&running(), b"a longer head"));
     let id = probe.make(&write).await;
     probe.must(id, Release(write.owner)).await;
     assert_eq!(probe.read(id).await, None);
@@ -182,7 +184,7 @@ pub async fn every_action_is_harmless_when_sent_twice(store: Arc<dyn Store>) {
     let Reply::Found(shown) = probe.one(id, Claim(first.clone())).await else {
         panic!("the claim was not shown")
     };
-    assert_eq!(timeless(shown), timeless(claimed));
+    assert_eq!(unstamped(shown), unstamped(claimed));
 
     probe.must_write(id, Update(first.clone())).await;
     let seen = probe.must_write(id, Update(first.clone())).await.version();
@@ -207,9 +209,9 @@ pub async fn apply_now_agrees_with_apply(store: Arc<dyn Store>) {
         return assert_eq!(probe.read(id).await, None, "`apply_now` gave no reply, yet wrote");
     };
     assert_eq!(reply, Reply::Applied);
-    assert_holds(&probe.found(id).await, &write);
+    assert_stored(&probe.found(id).await, &write);
     probe.must(id, Update(done(&write))).await;
     assert_eq!(now(Release(write.owner)), Some(Reply::Refused));
     let Some(Reply::Found(shown)) = now(Read) else { panic!("the record was not shown") };
-    assert_holds(&shown, &done(&write));
+    assert_stored(&shown, &done(&write));
 }

@@ -8,7 +8,7 @@ use onceward::store::Action::{self, Claim, Read, Release, TakeOver, Update};
 use onceward::store::{Effect, Op, Owner, Record, Reply, Stamp, Store, Version, Write};
 use tokio::time::timeout;
 
-use super::probe::{Probe, assert_holds, done, each, ended, headed, running, timeless};
+use super::probe::{Probe, assert_stored, done, each, ended, running, unstamped, with_head};
 
 const STATES: usize = 4;
 const ACTIONS: usize = 9;
@@ -18,7 +18,7 @@ pub async fn a_full_mixed_batch_is_answered_in_order(store: Arc<dyn Store>) {
     let probe = Probe::new(store).await;
     let ids = probe.ids(probe.store.capacity().batch.clamp(STATES * ACTIONS, 20_000));
     let claims = ids.iter().enumerate().filter_map(|(index, &id)| {
-        let write = headed(&running(), id.to_string().as_bytes());
+        let write = with_head(&running(), id.to_string().as_bytes());
         let state =
             [None, Some(ended(&write)), Some(done(&write)), Some(write)].into_iter().nth(index % STATES)?;
         Some(Op { id, action: Claim(state?) })
@@ -46,7 +46,7 @@ pub async fn a_full_batch_of_one_action_is_applied(store: Arc<dyn Store>) {
     probe.must_all(&ids, Update(done(&write))).await;
     for reply in probe.apply(&each(&ids, &Claim(running()))).await {
         let Reply::Found(record) = reply else { panic!("a replay was answered {reply:?}") };
-        assert_holds(&record, &done(&write));
+        assert_stored(&record, &done(&write));
     }
 }
 
@@ -75,7 +75,7 @@ pub async fn a_dropped_call_does_not_disturb_the_next(store: Arc<dyn Store>) {
 
 /// One of the `ACTIONS` actions, with a head and result that no other operation has.
 fn action(index: usize, stored: Option<&Record>) -> Action {
-    let stranger = headed(&running(), format!("{index:>80}").as_bytes());
+    let stranger = with_head(&running(), format!("{index:>80}").as_bytes());
     let stale = Version { owner: Owner::random(), lease_until: Default::default(), done: false };
     let seen = stored.map_or(stale, Record::version);
     let holder = Write { owner: seen.owner, ..stranger.clone() };
@@ -96,15 +96,15 @@ fn assert_effect(action: &Action, before: Option<Record>, reply: Reply, after: O
     let stamp =
         before.as_ref().map(|record| Stamp { version: record.version(), expires_at: record.expires_at });
     let now = before.as_ref().map(|record| record.read_at).unwrap_or_default();
-    let (before, after) = (before.map(timeless), after.map(timeless));
-    let reply = if let Reply::Found(record) = reply { Reply::Found(timeless(record)) } else { reply };
+    let (before, after) = (before.map(unstamped), after.map(unstamped));
+    let reply = if let Reply::Found(record) = reply { Reply::Found(unstamped(record)) } else { reply };
     let expected = match action.effect(stamp, now) {
         Effect::Show => (before.clone().map_or(Reply::Absent, Reply::Found), before.clone()),
         Effect::Answer(answer) => (answer, before.clone()),
         Effect::Delete => (Reply::Applied, None),
         Effect::Put(write) | Effect::Amend(write) => {
             assert_eq!(reply, Reply::Applied, "{action:?} on {before:?}");
-            return assert_holds(&after.expect("a written record is absent"), write);
+            return assert_stored(&after.expect("a written record is absent"), write);
         }
     };
     assert_eq!((reply, after), expected, "{action:?} on {before:?}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use onceward::store::Action::{Claim, Release, TakeOver, Update};
 use onceward::store::{Bytes, Owner, Store, Write};
 
-use super::probe::{MOMENT, Probe, assert_holds, done, ended, headed, running, succeed};
+use super::probe::{MS, Probe, assert_stored, done, ended, running, succeed, with_head};
 
 /// Heads and results come back byte for byte, whichever action wrote them. A head may be empty.
 pub async fn heads_and_results_are_any_bytes(store: Arc<dyn Store>) {
@@ -23,7 +23,7 @@ pub async fn heads_and_results_are_any_bytes(store: Arc<dyn Store>) {
     ];
     for sample in samples {
         let result = Bytes::copy_from_slice(if sample.is_empty() { b"\0" } else { sample });
-        let write = headed(&running(), sample);
+        let write = with_head(&running(), sample);
         let completion = Write { result: Some(result), ..ended(&write) };
         let id = probe.id();
         probe.must_write(id, Claim(write)).await;
@@ -53,7 +53,7 @@ pub async fn a_large_result_is_kept_whole(store: Arc<dyn Store>) {
     let result = (0..=250).cycle().take(size).collect();
     let id = probe.make(&write).await;
     let seen = probe.must_write(id, Update(Write { result: Some(result), ..ended(&write) })).await.version();
-    probe.must(id, TakeOver(seen, Write { keep: MOMENT, ..done(&running()) })).await;
+    probe.must(id, TakeOver(seen, Write { keep: MS, ..done(&running()) })).await;
 }
 
 /// Every byte of an id counts, and ids are not compared as text.
@@ -75,7 +75,7 @@ pub async fn ids_that_differ_in_one_byte_are_different_records(store: Arc<dyn St
         probe.must(id, Claim(write.clone())).await;
     }
     for (record, write) in probe.read_all(&ids).await.into_iter().zip(&writes) {
-        assert_holds(&record.expect("a claimed record is absent"), write);
+        assert_stored(&record.expect("a claimed record is absent"), write);
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the rules use to talk to a store and to judge its answers.
+//! The helpers with which the rules call a store and check its replies.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ pub(super) const LEASE: Duration = Duration::from_millis(1_200_123);
 pub(super) const KEEP: Duration = Duration::from_millis(3_600_457);
 /// How far the clocks of a store's nodes may differ.
 pub(super) const SKEW: Duration = Duration::from_millis(200);
-pub(super) const MOMENT: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(super) const MS: Duration = Duration::from_millis(1);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Rules that sweep run alone. Else they would remove the expired records with which other rules test a shared store.
+/// Rules that sweep run alone, or they would remove the expired records with which other rules test a shared store.
 static SWEEPING: RwLock<()> = RwLock::const_new(());
 
 /// A store, and a part of its key space that belongs to one rule.
@@ -29,28 +29,23 @@ pub(super) struct Probe {
     /// How many races the rule has run.
     pub(super) races: Arc<AtomicUsize>,
     /// A record outside the prefix, which is read to learn the store's time.
-    beacon: RecordId,
-    _turn: Arc<dyn Any + Send + Sync>,
+    clock_record: RecordId,
+    _sweep_lock: Arc<dyn Any + Send + Sync>,
 }
 
 impl Probe {
     pub(super) async fn new(store: Arc<dyn Store>) -> Self {
-        Self::with_turn(store, Arc::new(SWEEPING.read().await)).await
+        Self::with_lock(store, Arc::new(SWEEPING.read().await)).await
     }
 
     pub(super) async fn for_sweeping(store: Arc<dyn Store>) -> Self {
-        Self::with_turn(store, Arc::new(SWEEPING.write().await)).await
+        Self::with_lock(store, Arc::new(SWEEPING.write().await)).await
     }
 
-    async fn with_turn(store: Arc<dyn Store>, turn: Arc<dyn Any + Send + Sync>) -> Self {
-        let probe = Self {
-            store,
-            prefix: rand::random(),
-            races: Arc::default(),
-            beacon: RecordId(rand::random()),
-            _turn: turn,
-        };
-        probe.must(probe.beacon, Action::Claim(running())).await;
+    async fn with_lock(store: Arc<dyn Store>, _sweep_lock: Arc<dyn Any + Send + Sync>) -> Self {
+        let (prefix, clock_record) = (rand::random(), RecordId(rand::random()));
+        let probe = Self { store, prefix, races: Arc::default(), clock_record, _sweep_lock };
+        probe.must(clock_record, Action::Claim(running())).await;
         probe
     }
 
@@ -79,7 +74,7 @@ impl Probe {
                 if !replies.contains(&Reply::Locked) {
                     return Ok(());
                 }
-                sleep(5 * MOMENT).await;
+                sleep(5 * MS).await;
             }
         };
         succeed("a batch", attempts).await;
@@ -126,8 +121,8 @@ impl Probe {
 
     /// Makes records like `write` that have expired when this returns.
     pub(super) async fn make_expired(&self, count: usize, write: &Write) -> Vec<RecordId> {
-        let ids = self.make_all(count, &Write { lease: Duration::ZERO, keep: MOMENT, ..write.clone() }).await;
-        self.outlast(MOMENT).await;
+        let ids = self.make_all(count, &Write { lease: Duration::ZERO, keep: MS, ..write.clone() }).await;
+        self.wait_past(MS).await;
         ids
     }
 
@@ -151,23 +146,23 @@ impl Probe {
 
     /// The record without its time of reading, to compare with another reading.
     pub(super) async fn stored(&self, id: RecordId) -> Option<Record> {
-        self.read(id).await.map(timeless)
+        self.read(id).await.map(unstamped)
     }
 
     /// The store's time.
     pub(super) async fn now(&self) -> Timestamp {
-        self.found(self.beacon).await.read_at
+        self.found(self.clock_record).await.read_at
     }
 
     /// Waits until more than `span` has passed on every clock of the store.
-    pub(super) async fn outlast(&self, span: Duration) {
+    pub(super) async fn wait_past(&self, span: Duration) {
         let end = self.now().await + span + SKEW;
         let wait = async {
             while self.now().await <= end {
-                sleep(25 * MOMENT).await;
+                sleep(25 * MS).await;
             }
         };
-        timeout(span + PATIENCE, wait).await.expect("the store's clock does not advance");
+        timeout(span + TIMEOUT, wait).await.expect("the store's clock does not advance");
     }
 
     /// Applies a write, and checks all of the record that it leaves, also that its times count from now.
@@ -176,7 +171,7 @@ impl Probe {
         let before = self.now().await;
         self.must(id, action).await;
         let record = self.found(id).await;
-        assert_holds(&record, &write);
+        assert_stored(&record, &write);
         assert!(
             before + write.lease <= record.lease_until + SKEW
                 && record.lease_until <= record.read_at + write.lease,
@@ -191,10 +186,10 @@ impl Probe {
 
 /// Awaits a store call that must succeed.
 pub(super) async fn succeed<T>(what: &str, call: impl Future<Output = Result<T, StoreError>>) -> T {
-    match timeout(PATIENCE, call).await {
+    match timeout(TIMEOUT, call).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(error)) => panic!("{what} failed ({:?}): {error}", error.kind()),
-        Err(_) => panic!("{what} was not done after {PATIENCE:?}"),
+        Err(_) => panic!("{what} was not done after {TIMEOUT:?}"),
     }
 }
 
@@ -230,7 +225,7 @@ pub(super) fn done(write: &Write) -> Write {
     Write { result: Some(Bytes::from_static(b"result")), ..ended(write) }
 }
 
-pub(super) fn headed(write: &Write, head: &[u8]) -> Write {
+pub(super) fn with_head(write: &Write, head: &[u8]) -> Write {
     Write { head: Bytes::copy_from_slice(head), ..write.clone() }
 }
 
@@ -239,12 +234,12 @@ pub(super) fn every_state() -> [Write; 3] {
     [running(), ended(&running()), done(&running())]
 }
 
-pub(super) fn timeless(record: Record) -> Record {
+pub(super) fn unstamped(record: Record) -> Record {
     Record { read_at: Timestamp(0), ..record }
 }
 
 #[track_caller]
-pub(super) fn assert_holds(record: &Record, write: &Write) {
+pub(super) fn assert_stored(record: &Record, write: &Write) {
     // Cut short, since a result may have megabytes.
     let brief = |bytes: &Bytes| (bytes.len(), bytes.slice(..bytes.len().min(64)));
     assert_eq!(record.owner, write.owner, "the owner");

@@ -7,7 +7,7 @@ use onceward::store::Action::{self, Claim, Release, TakeOver, Update};
 use onceward::store::{Op, Record, RecordId, Reply, Store, Version, Write};
 use tokio::sync::Barrier;
 
-use super::probe::{Probe, assert_holds, done, ended, headed, running};
+use super::probe::{Probe, assert_stored, done, ended, running, with_head};
 
 const RACERS: usize = 8;
 /// How many records are raced for in each round. Stores often treat a lone operation and a batch differently.
@@ -79,12 +79,12 @@ pub async fn claims_that_race_a_release_have_one_winner_at_most(store: Arc<dyn S
 /// Concurrent updates by the owner are all applied, and the longest head stays.
 pub async fn the_longest_of_concurrent_heads_stays(store: Arc<dyn Store>) {
     let (probe, holder) = (Probe::new(store).await, running());
-    let grown = |by| headed(&holder, &vec![b'h'; holder.head.len() + by]);
+    let grown = |by| with_head(&holder, &vec![b'h'; holder.head.len() + by]);
     for width in ROUNDS {
         let ids = probe.make_all(width, &holder).await;
         for outcome in race(&probe, &ids, |_| (1..=RACERS).map(|by| Update(grown(by))).collect()).await {
             assert_eq!(outcome.losers().next(), None);
-            assert_holds(&outcome.record.expect("an updated record is absent"), &grown(RACERS));
+            assert_stored(&outcome.record.expect("an updated record is absent"), &grown(RACERS));
         }
     }
 }
@@ -122,13 +122,13 @@ impl Outcome {
     fn assert_one_winner(&self) {
         let winner = self.winner().unwrap_or_else(|| panic!("no racer won: {:?}", self.attempts));
         match (winner.write(), &self.record) {
-            (Some(write), Some(record)) => assert_holds(record, write),
+            (Some(write), Some(record)) => assert_stored(record, write),
             (None, None) => {}
             (_, record) => panic!("{winner:?} won, and left {record:?}"),
         }
         for reply in self.losers() {
             match (winner, reply) {
-                (Claim(write), Reply::Found(shown)) => assert_holds(shown, write),
+                (Claim(write), Reply::Found(shown)) => assert_stored(shown, write),
                 (TakeOver(..) | Update(_) | Release(_), Reply::Refused) => {}
                 _ => panic!("{winner:?} won, and a loser got {reply:?}"),
             }

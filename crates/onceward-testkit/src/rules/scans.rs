@@ -6,7 +6,7 @@ use std::sync::Arc;
 use onceward::store::Action::{Claim, Release, TakeOver, Update};
 use onceward::store::{Record, RecordId, Scan, Store, Write};
 
-use super::probe::{MOMENT, Probe, done, ended, every_state, id_under, running, succeed, timeless};
+use super::probe::{MS, Probe, done, ended, every_state, id_under, running, succeed, unstamped};
 
 /// A scan shows each unexpired record as a read does, except that it may cut a result to its first byte.
 pub async fn a_scan_shows_unexpired_records_as_they_are(store: Arc<dyn Store>) {
@@ -19,7 +19,7 @@ pub async fn a_scan_shows_unexpired_records_as_they_are(store: Arc<dyn Store>) {
     let listed = list(&probe, &probe.prefix, false).await;
     assert_eq!(keys(&listed), ids);
     let cut =
-        |record: Record| Record { result: record.result.clone().map(|r| r.slice(..1)), ..timeless(record) };
+        |record: Record| Record { result: record.result.clone().map(|r| r.slice(..1)), ..unstamped(record) };
     for (id, record) in listed {
         let read = probe.found(id).await;
         assert_eq!(record.lapsed(), read.lapsed(), "{record:?}");
@@ -73,7 +73,7 @@ pub async fn a_scan_matches_its_prefix_as_bytes(store: Arc<dyn Store>) {
 /// `lapsed_only` finds a lease however it ended, and no record that was since settled or has expired.
 pub async fn a_scan_for_lapsed_records_finds_just_those(store: Arc<dyn Store>) {
     let (probe, write) = (Probe::new(store).await, running());
-    let ran_out = probe.make(&Write { lease: MOMENT, ..write.clone() }).await;
+    let ran_out = probe.make(&Write { lease: MS, ..write.clone() }).await;
     let [given_up, _still_running] = [probe.make(&write).await, probe.make(&write).await];
     probe.must(given_up, Update(ended(&write))).await;
     let reopened = probe.make(&done(&write)).await;

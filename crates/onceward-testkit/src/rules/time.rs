@@ -6,19 +6,19 @@ use std::time::Duration;
 use onceward::store::Action::{Claim, Release, TakeOver, Update};
 use onceward::store::{FOREVER, Record, RecordId, Reply, Store, Write};
 
-use super::probe::{MOMENT, Probe, SKEW, assert_holds, done, ended, every_state, headed, running, succeed};
+use super::probe::{MS, Probe, SKEW, assert_stored, done, ended, every_state, running, succeed, with_head};
 
 /// A record is there for its lease and then for `keep`, and absent afterwards with no sweep.
 pub async fn a_record_expires_after_its_lease_and_keep(store: Arc<dyn Store>) {
     let probe = Probe::new(store).await;
-    let write = Write { lease: 600 * MOMENT, keep: 600 * MOMENT, ..running() };
+    let write = Write { lease: 600 * MS, keep: 600 * MS, ..running() };
     let earliest = probe.now().await + write.lease + write.keep;
     let id = probe.make(&write).await;
     while let Some(record) = probe.read(id).await {
         assert!(record.read_at < record.expires_at + SKEW, "an expired record was read: {record:?}");
-        assert_holds(&record, &write);
+        assert_stored(&record, &write);
         assert!(record.lease_until <= record.read_at + write.lease, "the lease is too long: {record:?}");
-        probe.outlast(Duration::ZERO).await;
+        probe.wait_past(Duration::ZERO).await;
     }
     let now = probe.now().await;
     assert!(earliest <= now + SKEW, "a record that expires after {earliest} was gone at {now}");
@@ -27,7 +27,7 @@ pub async fn a_record_expires_after_its_lease_and_keep(store: Arc<dyn Store>) {
 /// Each action treats an expired record as it treats none.
 pub async fn an_expired_record_counts_as_absent(store: Arc<dyn Store>) {
     let probe = Probe::new(store).await;
-    for write in [headed(&running(), b"a longer head"), done(&running())] {
+    for write in [with_head(&running(), b"a longer head"), done(&running())] {
         // Each action gets a record that nothing has touched, since a store may delete what it finds expired.
         let ids = probe.make_expired(5, &write).await;
         assert_eq!(probe.read(ids[0]).await, None);
@@ -53,7 +53,7 @@ pub async fn a_write_postpones_expiry(store: Arc<dyn Store>) {
             (probe.one(id, action).await == Reply::Applied).then_some(record)
         };
         let (id, _) = short_lived(probe, &ended(&write), rewrite).await;
-        assert_holds(&probe.found(id).await, next);
+        assert_stored(&probe.found(id).await, next);
     }
 }
 
@@ -61,8 +61,8 @@ pub async fn a_write_postpones_expiry(store: Arc<dyn Store>) {
 pub async fn a_completion_can_bring_expiry_forward(store: Arc<dyn Store>) {
     let (probe, write) = (Probe::new(store).await, running());
     let id = probe.make(&write).await;
-    probe.must(id, Update(Write { keep: MOMENT, ..done(&write) })).await;
-    probe.outlast(MOMENT).await;
+    probe.must(id, Update(Write { keep: MS, ..done(&write) })).await;
+    probe.wait_past(MS).await;
     assert_eq!(probe.read(id).await, None);
 }
 
@@ -96,7 +96,7 @@ pub async fn a_sweep_removes_no_live_record(store: Arc<dyn Store>) {
     sweep_all(&probe, 1000).await;
     live.extend(expired.iter().map(|&id| (id, write.clone())));
     for (id, write) in live {
-        assert_holds(&probe.found(id).await, &write);
+        assert_stored(&probe.found(id).await, &write);
     }
 }
 
@@ -133,7 +133,7 @@ async fn short_lived<F: Future<Output = Option<Record>>>(
     for keep in [300, 1500, 6000, 20_000].map(Duration::from_millis) {
         let id = probe.make(&Write { keep, ..write.clone() }).await;
         if let Some(record) = meanwhile(id).await {
-            probe.outlast(keep).await;
+            probe.wait_past(keep).await;
             return (id, record);
         }
     }

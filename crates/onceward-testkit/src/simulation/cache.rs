@@ -7,7 +7,7 @@ use onceward::store::{BoxFuture, Bytes, Cache, FOREVER, MemoryCache, RecordId, S
 
 use super::world::World;
 
-const LONGEST_DELAY: Duration = Duration::from_millis(150);
+const MAX_DELAY: Duration = Duration::from_millis(150);
 
 pub(super) struct FlakyCache {
     pub(super) world: Arc<World>,
@@ -15,11 +15,11 @@ pub(super) struct FlakyCache {
 }
 
 impl FlakyCache {
-    async fn reach(&self) -> Result<(), StoreError> {
-        if !self.world.strikes() {
+    async fn delay_or_fail(&self) -> Result<(), StoreError> {
+        if !self.world.injects_fault() {
             return Ok(());
         }
-        let delay = self.world.dice.lock().skewed_span(LONGEST_DELAY);
+        let delay = self.world.rng.lock().skewed_span(MAX_DELAY);
         if delay.is_zero() {
             return Err(StoreError::uncertain("the cache is down (an injected fault)"));
         }
@@ -31,23 +31,23 @@ impl FlakyCache {
 impl Cache for FlakyCache {
     fn get(&self, id: RecordId) -> BoxFuture<'_, Result<Option<Bytes>, StoreError>> {
         Box::pin(async move {
-            self.reach().await?;
+            self.delay_or_fail().await?;
             let Some(mut copy) = self.copies.get(id).await?.map(Vec::from) else { return Ok(None) };
-            let is_damaged = self.world.strikes();
+            let is_damaged = self.world.injects_fault();
             if is_damaged {
-                let at = self.world.dice.lock().below(copy.len());
+                let at = self.world.rng.lock().below(copy.len());
                 copy[at] ^= 1;
             }
             self.world
-                .note(format_args!("cache: gives a {} copy", if is_damaged { "damaged" } else { "sound" }));
+                .log(format_args!("cache: gives a {} copy", if is_damaged { "damaged" } else { "sound" }));
             Ok(Some(copy.into()))
         })
     }
 
     fn put(&self, id: RecordId, copy: Bytes, ttl: Duration) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async move {
-            self.reach().await?;
-            self.copies.put(id, copy, if self.world.strikes() { FOREVER } else { ttl }).await
+            self.delay_or_fail().await?;
+            self.copies.put(id, copy, if self.world.injects_fault() { FOREVER } else { ttl }).await
         })
     }
 

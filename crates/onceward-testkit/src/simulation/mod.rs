@@ -9,15 +9,14 @@
 //! ```
 
 mod cache;
-mod dice;
-mod link;
+mod network;
 mod oracle;
 mod process;
+mod random;
 mod scenario;
 mod workload;
 mod world;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,51 +27,40 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use self::process::{Backend, Process};
 use self::scenario::{Call, Event};
 use self::world::World;
-use crate::TokioClock;
+use crate::clock::TokioClock;
 
 /// Longer than any call's waits, steps and store timeouts together.
-const LONGEST_CALL: Duration = Duration::from_secs(1800);
+const CALL_TIMEOUT: Duration = Duration::from_secs(1800);
 /// Covers a batch that hangs, and the undoing of its claims.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
 
-/// All that happened under one seed, a line for each event.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct History(pub Vec<String>);
-
 /// A history that broke a rule.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}\nseed {seed} broke the rule: {rule}", .history.join("\n"))]
 #[non_exhaustive]
 pub struct Violation {
     /// The seed that repeats it.
     pub seed: u64,
     /// The first rule that was broken.
     pub rule: &'static str,
-    /// What led to it.
-    pub history: History,
+    /// The events that led to it, one for each line.
+    pub history: Vec<String>,
 }
 
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.history.0.iter().try_for_each(|line| writeln!(f, "{line}"))?;
-        write!(f, "seed {} broke the rule: {}", self.seed, self.rule)
-    }
-}
-
-impl std::error::Error for Violation {}
-
-/// Runs one seed over the memory store. It makes a runtime of its own, so call it outside any.
-pub fn run(seed: u64) -> Result<History, Violation> {
+/// Runs one seed over the memory store, and returns a line for each event. It makes its own runtime, so don't call
+/// it inside one.
+pub fn run(seed: u64) -> Result<Vec<String>, Violation> {
     run_on(seed, |clock| MemoryStore::new().with_clock(clock))
 }
 
 /// Runs one seed over an empty store of your own, which must follow the given clock and do no I/O.
-pub fn run_on<S: Store>(seed: u64, store: impl FnOnce(TokioClock) -> S) -> Result<History, Violation> {
+pub fn run_on<S: Store>(seed: u64, store: impl FnOnce(TokioClock) -> S) -> Result<Vec<String>, Violation> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let (history, broken) = runtime.expect("a tokio runtime does not start").block_on(async {
         let world = Arc::new(World::new(seed));
         let backend = Backend::new(&world, store(world.clock));
-        let mut processes = storm(&world, &backend).await;
-        check_rest(&world, &mut processes).await;
+        let mut processes = play_scenario(&world, &backend).await;
+        check_settled(&world, &mut processes).await;
         world.outcome()
     });
     match broken {
@@ -81,44 +69,43 @@ pub fn run_on<S: Store>(seed: u64, store: impl FnOnce(TokioClock) -> S) -> Resul
     }
 }
 
-/// Plays the scenario's calls and mishaps, and gives the processes that are alive at its end.
-async fn storm(world: &Arc<World>, backend: &Backend) -> Vec<Process> {
+/// Plays the scenario's calls and disruptions, and returns the processes that are alive at its end.
+async fn play_scenario(world: &Arc<World>, backend: &Backend) -> Vec<Process> {
     let (scenario, start) = (&world.scenario, Instant::now());
     let mut processes = Vec::from_iter((0..scenario.processes).map(|number| Process::start(backend, number)));
     for &(at, event) in &scenario.events {
         sleep_until(start + at).await;
-        world.note(format_args!("{event:?}"));
+        world.log(format_args!("{event:?}"));
         match event {
             Event::Call(call) => processes[call.process].call(call),
             Event::Crash(number) => {
                 std::mem::replace(&mut processes[number], Process::start(backend, number)).crash();
             }
-            Event::Pause(number, span) => processes[number].link.pause(span),
-            Event::Outage(span, fault) => processes.iter().for_each(|process| process.link.cut(span, fault)),
+            Event::Pause(number, span) => processes[number].network.pause(span),
+            Event::Outage(span, fault) => {
+                processes.iter().for_each(|process| process.network.cut(span, fault))
+            }
         }
     }
     sleep(scenario.lease).await;
-    world.end_storm();
+    world.disable_faults();
     processes
 }
 
 /// Once faults stop, nothing stays in progress, and each key has an answer or a reason to be unknown.
-async fn check_rest(world: &World, processes: &mut [Process]) {
+async fn check_settled(world: &World, processes: &mut [Process]) {
     finish_calls(world, processes).await;
-    // A write that lands late can hold its key for one more lease.
+    // A claim that is applied late can block its key for one more lease.
     let lease = world.scenario.lease;
-    sleep(link::latest_claim(lease) + lease + SETTLING_TIME).await;
+    sleep(network::max_claim_delay(lease) + lease + SETTLING_TIME).await;
     for process in &*processes {
         // An engine still looks for its lost claims now and then.
-        let at_rest = async {
+        let idle = async {
             while !process.engine.is_idle() {
                 sleep(Duration::from_millis(7)).await;
             }
         };
-        world.require(
-            timeout(Duration::from_secs(1), at_rest).await.is_ok(),
-            "an engine at rest holds nothing",
-        );
+        world.require(timeout(Duration::from_secs(1), idle).await.is_ok(), "an engine at rest holds nothing");
     }
     let running = Filter { state: Some(KeyState::Running), ..Filter::default() };
     let listed = processes[0].engine.admin().list(&running, None, 1).await;
@@ -132,7 +119,7 @@ async fn check_rest(world: &World, processes: &mut [Process]) {
     }
     for request in 0..scenario::REQUESTS {
         for key in 0..world.scenario.keys.len() {
-            processes[0].call(Call { key, request, process: 0, patience: None, is_probe: true });
+            processes[0].call(Call { key, request, process: 0, cancel: None, is_probe: true });
         }
         finish_calls(world, processes).await;
     }
@@ -140,7 +127,7 @@ async fn check_rest(world: &World, processes: &mut [Process]) {
 
 async fn finish_calls(world: &World, processes: &mut [Process]) {
     for caller in processes.iter_mut().flat_map(|process| process.callers.drain(..)) {
-        match timeout(LONGEST_CALL, caller).await {
+        match timeout(CALL_TIMEOUT, caller).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) => {
                 let was_planned =

@@ -1,11 +1,14 @@
-//! The rules, judged by what operations did and what callers were told.
+//! Checks the engine's promises.
+//!
+//! The workload reports each run, each effect and each answer that a caller gets. Every check returns the rule that
+//! was broken, if any. A *doubt* is a run that ended without showing whether it had its effect.
 
 use onceward::admin::KeyState;
 use onceward::store::Bytes;
 use onceward::{Clock, Timestamp, Unsettled, Verdict};
 
-use super::scenario::{Call, Guard, Key, Kind, Scenario};
-use crate::TokioClock;
+use super::scenario::{Call, Key, Kind, OnDoubt, Scenario};
+use crate::clock::TokioClock;
 
 const DOUBT_IS_KEPT: &str = "a doubt is never lost";
 
@@ -17,7 +20,7 @@ pub(super) type Checked = Result<(), &'static str>;
 pub(super) struct Site {
     pub(super) key: usize,
     pub(super) step: &'static str,
-    pub(super) guard: Guard,
+    pub(super) on_doubt: OnDoubt,
 }
 
 /// What a caller was told.
@@ -50,18 +53,18 @@ impl Run {
 }
 
 #[derive(Clone, Default)]
-struct Facts {
+struct KeyHistory {
     answer: Option<String>,
     first_replay: Option<Timestamp>,
     /// A process died that had served the key, and perhaps had a write left to send.
-    met_a_crash: bool,
+    had_crash: bool,
 }
 
 pub(super) struct Oracle {
     clock: TokioClock,
     keys: Vec<Key>,
-    is_calm: bool,
-    facts: Vec<Facts>,
+    is_fault_free: bool,
+    history: Vec<KeyHistory>,
     runs: Vec<Run>,
     /// The attempts that a recover hook has declared not done, and that the provider therefore refuses.
     fences: Vec<(Site, Unsettled)>,
@@ -74,8 +77,8 @@ impl Oracle {
         Self {
             clock,
             keys: scenario.keys.clone(),
-            is_calm: scenario.fault_rate == 0,
-            facts: vec![Facts::default(); scenario.keys.len()],
+            is_fault_free: scenario.fault_rate == 0,
+            history: vec![KeyHistory::default(); scenario.keys.len()],
             runs: Vec::new(),
             fences: Vec::new(),
             committed: Vec::new(),
@@ -84,14 +87,14 @@ impl Oracle {
 
     pub(super) fn may_start(&self, site: Site, arrived: Timestamp) -> Checked {
         let (ttl, now) = (self.keys[site.key].short_ttl, self.clock.now());
-        let replayed = self.facts[site.key].first_replay.is_some_and(|replay| replay < arrived);
+        let replayed = self.history[site.key].first_replay.is_some_and(|replay| replay < arrived);
         require(!replayed || ttl.is_some(), "a key that was replayed does not run again")?;
-        self.runs_at(site).try_for_each(|earlier| match (earlier.ended, site.guard) {
+        self.runs_at(site).try_for_each(|earlier| match (earlier.ended, site.on_doubt) {
             (Some((Verdict::Release, _)), _) => Ok(()),
             (Some((Verdict::Keep, at)), _) if ttl.is_some_and(|ttl| at + ttl <= now) => Ok(()),
-            (_, Guard::Hold) => Err("a key runs again only after a release or its expiry"),
+            (_, OnDoubt::Hold) => Err("a key runs again only after a release or its expiry"),
             (Some((Verdict::Unknown, _)), _) => Ok(()),
-            _ => require(!self.is_calm, "without faults, a holder keeps its key"),
+            _ => require(!self.is_fault_free, "without faults, a holder keeps its key"),
         })
     }
 
@@ -106,7 +109,7 @@ impl Oracle {
         )
     }
 
-    /// At rest, a key shows each doubt that no result and no hook has settled.
+    /// Once all is settled, a key shows each doubt that no result and no hook has settled.
     pub(super) fn shows_doubts(&self, key: usize, state: Option<KeyState>) -> Checked {
         let is_shown = |run: &Run| match state {
             Some(KeyState::Unknown | KeyState::Done) => true,
@@ -128,7 +131,7 @@ impl Oracle {
         runs.map(|(_, run)| run)
     }
 
-    /// Gives the run's number.
+    /// Returns the run's number.
     pub(super) fn start(&mut self, site: Site, attempt: u32, request: usize, arrived: Timestamp) -> usize {
         self.runs.push(Run { site, attempt, request, arrived, receipt: None, ended: None });
         self.runs.len() - 1
@@ -146,14 +149,14 @@ impl Oracle {
         let site = self.runs[run].site;
         let is_first = self.receipt(site).is_none();
         self.runs[run].receipt = Some(receipt.into());
-        require(is_first || site.guard != Guard::Recover, "an effect with a recover hook happens once")
+        require(is_first || site.on_doubt != OnDoubt::Recover, "an effect with a recover hook happens once")
     }
 
     pub(super) fn end(&mut self, run: usize, verdict: Verdict) {
         self.runs[run].ended = Some((verdict, self.clock.now()));
     }
 
-    /// What a truthful recover hook does: it finds the effect, or sees to it that the attempt no longer can have one.
+    /// What a truthful recover hook does: it finds the effect, or makes sure that the attempt can no longer have one.
     pub(super) fn find_or_fence(&mut self, site: Site, attempt: Unsettled) -> Option<String> {
         let receipt = self.receipt(site);
         if receipt.is_none() {
@@ -167,11 +170,11 @@ impl Oracle {
     }
 
     pub(super) fn crash(&mut self, key: usize) {
-        self.facts[key].met_a_crash = true;
+        self.history[key].had_crash = true;
     }
 
     pub(super) fn answer(&mut self, call: Call, arrived: Timestamp, ran: bool, answer: &Answer) -> Checked {
-        let is_undisturbed = self.is_calm || call.is_probe;
+        let is_undisturbed = self.is_fault_free || call.is_probe;
         match answer {
             Answer::Final(receipts) => self.final_answer(call, arrived, ran, receipts),
             Answer::Failed => require(ran, "a failure that was not kept reaches only its own caller"),
@@ -189,32 +192,33 @@ impl Oracle {
         let own = receipt_prefix(call);
         let is_own = receipts.split_inclusive('>').all(|receipt| receipt.starts_with(&own));
         require(is_own, "no caller gets another's result")?;
-        let (key, facts) = (self.keys[call.key], &mut self.facts[call.key]);
+        let (key, history) = (self.keys[call.key], &mut self.history[call.key]);
         if !ran {
-            let holds =
+            let contains =
                 |result: &Bytes| result.windows(receipts.len()).any(|part| part == receipts.as_bytes());
             let is_kept =
-                self.committed.iter().any(|(result, expires_at)| *expires_at > arrived && holds(result));
+                self.committed.iter().any(|(result, expires_at)| *expires_at > arrived && contains(result));
             require(is_kept, "a replay is of a result that the store took and still keeps")?;
-            facts.first_replay.get_or_insert(self.clock.now());
+            history.first_replay.get_or_insert(self.clock.now());
         }
         // Under `rerun`, a holder that was superseded still gives its own caller its own result.
-        if key.short_ttl.is_some() || (ran && key.kind == Kind::Effect(Guard::Rerun)) {
+        if key.short_ttl.is_some() || (ran && key.kind == Kind::Effect(OnDoubt::Rerun)) {
             return Ok(());
         }
-        let first = facts.answer.get_or_insert_with(|| receipts.into());
+        let first = history.answer.get_or_insert_with(|| receipts.into());
         require(first == receipts, "all successful answers for a key are equal")
     }
 
-    /// A probe's recover hooks answer, so only what is held can stay unknown for it.
+    /// A probe's recover hooks answer, so only a key or step under `hold` can stay unknown for it.
     fn may_be_unknown(&self, call: Call) -> bool {
-        let is_held = matches!(self.keys[call.key].kind, Kind::Effect(Guard::Hold) | Kind::Steps { .. });
+        let can_stay_unknown =
+            matches!(self.keys[call.key].kind, Kind::Effect(OnDoubt::Hold) | Kind::Steps { .. });
         let left_in_doubt = |run: &Run| {
             run.site.key == call.key
                 && run.ended_unknown()
-                && (run.site.guard == Guard::Hold || !call.is_probe)
+                && (run.site.on_doubt == OnDoubt::Hold || !call.is_probe)
         };
-        (is_held && self.facts[call.key].met_a_crash) || self.runs.iter().any(left_in_doubt)
+        (can_stay_unknown && self.history[call.key].had_crash) || self.runs.iter().any(left_in_doubt)
     }
 
     fn receipt(&self, site: Site) -> Option<String> {
@@ -235,6 +239,6 @@ fn receipt_prefix(call: Call) -> String {
     format!("<key {} request {} run ", call.key, call.request)
 }
 
-fn require(holds: bool, rule: &'static str) -> Checked {
-    if holds { Ok(()) } else { Err(rule) }
+fn require(is_kept: bool, rule: &'static str) -> Checked {
+    if is_kept { Ok(()) } else { Err(rule) }
 }

@@ -1,4 +1,4 @@
-//! One process: an engine, its link to the store, and its callers.
+//! A simulated process: an engine, its network connection to the store, and its callers.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -12,15 +12,15 @@ use onceward::{Engine, Operation, Policy};
 use tokio::task::JoinHandle;
 
 use super::cache::FlakyCache;
-use super::link::{Link, Witness};
-use super::scenario::{Call, Guard, Key, Kind, Patience, Sharing};
+use super::network::{CheckedStore, Network};
+use super::scenario::{Call, Cancel, Key, Kind, OnDoubt};
 use super::workload::Caller;
 use super::world::World;
-use crate::FaultyStore;
+use crate::faulty::FaultyStore;
 
 const LONG_TTL: Duration = Duration::from_secs(24 * 3600);
 
-/// What outlives a process.
+/// The store and the shared cache, which survive a process's crash.
 pub(super) struct Backend {
     world: Arc<World>,
     store: Arc<dyn Store>,
@@ -29,14 +29,14 @@ pub(super) struct Backend {
 
 impl Backend {
     pub(super) fn new(world: &Arc<World>, store: impl Store) -> Self {
-        let store = Arc::new(Witness { world: world.clone(), store });
+        let store = Arc::new(CheckedStore { world: world.clone(), store });
         Self { world: world.clone(), store, shared_cache: Arc::default() }
     }
 }
 
 pub(super) struct Process {
     pub(super) engine: Engine,
-    pub(super) link: Arc<Link>,
+    pub(super) network: Arc<Network>,
     pub(super) callers: Vec<JoinHandle<()>>,
     /// The operation of each key that it has served.
     operations: Vec<Option<Operation>>,
@@ -44,49 +44,50 @@ pub(super) struct Process {
 
 impl Process {
     pub(super) fn start(Backend { world, store, shared_cache }: &Backend, number: usize) -> Self {
-        let (link, store) = (Arc::new(Link::new(world)), FaultyStore::new(store.clone()));
-        let decider = link.clone();
-        store.faults().decide(move |ops| decider.fate(ops));
+        let (network, store) = (Arc::new(Network::new(world)), FaultyStore::new(store.clone()));
+        let decider = network.clone();
+        store.faults().decide(move |ops| decider.fault_for(ops));
         let mut engine =
             Engine::builder(store).namespace("simulation").clock(world.clock).sweeps(number == 0);
-        if let Some(sharing) = world.scenario.cache {
-            let copies = if sharing == Sharing::Shared { shared_cache.clone() } else { Arc::default() };
+        if let Some(is_shared) = world.scenario.shared_cache {
+            let copies = if is_shared { shared_cache.clone() } else { Arc::default() };
             engine = engine.cache(FlakyCache { world: world.clone(), copies });
         }
         let engine = engine.build().expect("the simulation's settings are valid");
-        Self { engine, link, callers: Vec::new(), operations: vec![None; world.scenario.keys.len()] }
+        Self { engine, network, callers: Vec::new(), operations: vec![None; world.scenario.keys.len()] }
     }
 
     pub(super) fn call(&mut self, call: Call) {
-        let scenario = &self.link.world.scenario;
+        let scenario = &self.network.world.scenario;
         let operation = self.operations[call.key]
             .get_or_insert_with(|| operation(&self.engine, scenario.keys[call.key], scenario.lease));
-        let calling = Caller::new(&self.link, call).call(operation.clone());
+        let calling = Caller::new(self.network.clone(), call).call(operation.clone());
         self.callers.push(tokio::spawn(async move {
-            match call.patience {
+            match call.cancel {
                 None => calling.await,
-                Some(Patience::Time(span)) => drop(tokio::time::timeout(span, calling).await),
-                Some(Patience::Polls(polls)) => poll_at_most(polls, calling).await,
+                Some(Cancel::Time(span)) => drop(tokio::time::timeout(span, calling).await),
+                Some(Cancel::Polls(polls)) => poll_at_most(polls, calling).await,
             }
         }));
     }
 
     /// Its background tasks go on, but nothing that they do reaches the store.
     pub(super) fn crash(self) {
-        self.link.kill();
+        self.network.kill();
         self.callers.iter().for_each(JoinHandle::abort);
         let served = self.operations.iter().enumerate().filter(|(_, operation)| operation.is_some());
-        served.for_each(|(key, _)| self.link.world.oracle.lock().crash(key));
+        served.for_each(|(key, _)| self.network.world.oracle.lock().crash(key));
     }
 }
 
 fn operation(engine: &Engine, key: Key, lease: Duration) -> Operation {
+    let reruns = key.kind == Kind::Effect(OnDoubt::Rerun);
     let policy = Policy::new()
         .lease(lease)
         .ttl(key.short_ttl.unwrap_or(LONG_TTL))
         .wait_max_duration(lease.min(Duration::from_secs(4)) * 2)
         .on_conflict(if key.waits { OnConflict::Wait } else { OnConflict::Reject })
-        .on_unknown(if key.kind == Kind::Effect(Guard::Rerun) { OnUnknown::Rerun } else { OnUnknown::Hold });
+        .on_unknown(if reruns { OnUnknown::Rerun } else { OnUnknown::Hold });
     let operation = engine.operation("pay", policy).expect("the simulation's settings are valid");
     if key.kind == (Kind::Steps { resumable: true }) { operation.resumable() } else { operation }
 }

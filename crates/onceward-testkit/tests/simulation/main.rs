@@ -19,7 +19,7 @@ fn every_history_keeps_the_promise() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let share = |offset: usize| {
         let mut seeds = (offset as u64..count).step_by(threads).map(|index| first.wrapping_add(index));
-        seeds.try_fold(0, |events, seed| run(seed).map(|history| events + history.0.len()))
+        seeds.try_fold(0, |events, seed| run(seed).map(|history| events + history.len()))
     };
     let events = thread::scope(|scope| {
         let shares = Vec::from_iter((0..threads).map(|offset| scope.spawn(move || share(offset))));
@@ -43,7 +43,7 @@ fn a_seed_repeats_its_history_on_any_thread() {
     for (seed, (here, there)) in here.iter().zip(&there).enumerate() {
         assert_eq!(here, there, "seed {seed}");
     }
-    assert_eq!(here.into_iter().map(|history| history.unwrap().0).collect::<HashSet<_>>().len(), 150);
+    assert_eq!(here.into_iter().map(|history| history.unwrap()).collect::<HashSet<_>>().len(), 150);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn the_seeds_reach_every_fault_and_outcome() {
                     finds NotDone,attempt 3 starts,store: step,store: renewal,store: takeover,sound copy,damaged copy";
     let mut missing = Vec::from_iter(faults.split(',').chain(outcomes.split(',')));
     for seed in 0..300 {
-        let history = run(seed).unwrap().0.join("\n");
+        let history = run(seed).unwrap().join("\n");
         missing.retain(|text| !history.contains(text));
         if missing.is_empty() {
             return;

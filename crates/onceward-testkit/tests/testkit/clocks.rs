@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use onceward::{Clock, Timestamp};
+use onceward::Clock;
 use onceward_testkit::{ManualClock, TokioClock};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -12,8 +12,6 @@ fn clones_of_a_manual_clock_move_together() {
     assert_eq!(start.to_string(), "2030-01-01T00:00:00.000Z");
     clock.advance(DAY);
     assert_eq!(clone.now(), start + DAY);
-    clone.set(Timestamp(5));
-    assert_eq!(clock.now(), Timestamp(5));
 }
 
 #[tokio::test(start_paused = true)]

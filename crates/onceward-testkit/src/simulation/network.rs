@@ -1,4 +1,4 @@
-//! The way from a process to the store, and a witness at the store's end of it.
+//! The faulty network between a process and the store, and a store wrapper that checks every operation.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,19 +10,19 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::world::World;
-use crate::Fault;
+use crate::faulty::Fault;
 
 const ROUND_TRIP: Duration = Duration::from_millis(4);
 /// Longer than the engine waits for a batch.
-const LONGEST_DELAY: Duration = Duration::from_millis(3500);
+const MAX_DELAY: Duration = Duration::from_millis(3500);
 
 /// How late a claim can land: long after its lease, and after its caller has given up.
-pub(super) fn latest_claim(lease: Duration) -> Duration {
+pub(super) fn max_claim_delay(lease: Duration) -> Duration {
     lease * 3 + Duration::from_secs(10)
 }
 
-/// Decides the fate of one process's batches.
-pub(super) struct Link {
+/// Decides which fault, if any, each batch of one process meets.
+pub(super) struct Network {
     pub(super) world: Arc<World>,
     state: Mutex<State>,
 }
@@ -33,7 +33,7 @@ struct State {
     outage: (Instant, Fault),
 }
 
-impl Link {
+impl Network {
     pub(super) fn new(world: &Arc<World>) -> Self {
         let now = Instant::now();
         let state = State { is_dead: false, paused_until: now, outage: (now, Fault::Pass) };
@@ -45,7 +45,7 @@ impl Link {
         self.state.lock().is_dead = true;
     }
 
-    /// Holds back the process's batches and the work of its operations.
+    /// Delays the process's batches and the work of its operations.
     pub(super) fn pause(&self, span: Duration) {
         self.state.lock().paused_until = Instant::now() + span;
     }
@@ -54,42 +54,42 @@ impl Link {
         self.state.lock().outage = (Instant::now() + span, fault);
     }
 
-    /// Takes the time of some work, which may be longer than a lease.
+    /// Sleeps for as long as some work takes, which may be longer than a lease.
     pub(super) async fn work(&self) {
-        let span = self.world.dice.lock().skewed_span(self.world.scenario.lease * 3 / 2);
+        let span = self.world.rng.lock().skewed_span(self.world.scenario.lease * 3 / 2);
         sleep(span).await;
         let paused_until = self.state.lock().paused_until;
         sleep_until(paused_until).await;
     }
 
-    pub(super) fn fate(&self, ops: &[Op]) -> Fault {
+    pub(super) fn fault_for(&self, ops: &[Op]) -> Fault {
         let (world, state, now) = (&self.world, self.state.lock(), Instant::now());
         if state.is_dead {
             return Fault::Hang;
         }
-        let fault = match (world.is_stormy(), world.strikes()) {
+        let fault = match (world.faults_enabled(), world.injects_fault()) {
             (true, _) if state.paused_until > now => Fault::Delay(state.paused_until - now),
             (true, _) if state.outage.0 > now => state.outage.1,
             (_, true) => self.random_fault(ops),
             (_, false) => {
-                let mut dice = world.dice.lock();
-                let trip = dice.span(ROUND_TRIP);
-                return dice.pick(&[Fault::Pass, Fault::Delay(trip), Fault::DelayReply(trip)]);
+                let mut rng = world.rng.lock();
+                let trip = rng.span(ROUND_TRIP);
+                return rng.pick(&[Fault::Pass, Fault::Delay(trip), Fault::DelayReply(trip)]);
             }
         };
         if matches!(fault, Fault::LoseReply) {
             world.reconnections.fetch_add(1, Relaxed);
         }
-        world.note(format_args!("a batch meets {fault:?}"));
+        world.log(format_args!("a batch meets {fault:?}"));
         fault
     }
 
     fn random_fault(&self, ops: &[Op]) -> Fault {
-        let (mut dice, lease) = (self.world.dice.lock(), self.world.scenario.lease);
+        let (mut rng, lease) = (self.world.rng.lock(), self.world.scenario.lease);
         let only_claims = ops.iter().all(|op| matches!(op.action, Action::Claim(_)));
-        let latest = if only_claims && dice.percent(50) { latest_claim(lease) } else { lease };
-        let (delay, late) = (dice.span(LONGEST_DELAY), dice.skewed_span(latest));
-        dice.pick(&[
+        let max_late = if only_claims && rng.percent(50) { max_claim_delay(lease) } else { lease };
+        let (delay, late) = (rng.span(MAX_DELAY), rng.skewed_span(max_late));
+        rng.pick(&[
             Fault::Refuse,
             Fault::LoseRequest,
             Fault::LoseReply,
@@ -103,14 +103,14 @@ impl Link {
     }
 }
 
-/// Sees each operation as the store applies it.
-pub(super) struct Witness<S> {
+/// Logs each operation as the store applies it, and checks the rules that concern writes.
+pub(super) struct CheckedStore<S> {
     pub(super) world: Arc<World>,
     pub(super) store: S,
 }
 
-impl<S: Store> Witness<S> {
-    async fn watch(&self, op: &Op) -> Result<Reply, StoreError> {
+impl<S: Store> CheckedStore<S> {
+    async fn apply_checked(&self, op: &Op) -> Result<Reply, StoreError> {
         let (name, holder) = match &op.action {
             Action::Read => ("read", None),
             Action::Claim(_) => ("claim", None),
@@ -131,7 +131,7 @@ impl<S: Store> Witness<S> {
         let reply = self.apply_one(op).await?;
         let applied = reply == Reply::Applied;
         let (record, verb) = (op.id.spread() as u16, if applied { "applied" } else { "not applied" });
-        self.world.note(format_args!("store: {name} of {record:04x} {verb}"));
+        self.world.log(format_args!("store: {name} of {record:04x} {verb}"));
         self.world.require(!(applied && is_superseded), "a superseded holder changes nothing");
         if applied
             && let Some(write) = op.action.write()
@@ -148,7 +148,7 @@ impl<S: Store> Witness<S> {
     }
 }
 
-impl<S: Store> Store for Witness<S> {
+impl<S: Store> Store for CheckedStore<S> {
     fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
         if ops.iter().all(|op| op.id.is_canary()) {
             return self.store.apply(ops);
@@ -158,7 +158,7 @@ impl<S: Store> Store for Witness<S> {
             for (index, op) in ops.iter().enumerate() {
                 let is_distinct = ops[..index].iter().all(|earlier| earlier.id != op.id);
                 self.world.require(is_distinct, "the ids in a batch are distinct");
-                replies.push(self.watch(op).await?);
+                replies.push(self.apply_checked(op).await?);
             }
             Ok(replies)
         })
