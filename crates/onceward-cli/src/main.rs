@@ -1,19 +1,19 @@
 //! The `onceward` command.
 
 mod commands;
-mod logging;
+mod exit;
+mod output;
+mod process;
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
+use onceward_proxy::{Proxy, ProxyFlags, ValidatedConfig};
 
-use crate::commands::{Common, Output, accept_loss, check, keys, migrate, sweep};
-use onceward_proxy::config::ProxyFlags;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use crate::commands::common::Common;
+use crate::commands::{accept_loss, check, keys, migrate, sweep};
+use crate::output::{Output, print_stderr};
 
 const EXIT_CODES: &str = "Exit codes: 0 done, 1 failed, 2 wrong usage, 3 no such key, 4 refused, \
                           5 the key has several records";
@@ -49,15 +49,15 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
-        // Work that outlasted the drain must not hold the exit up.
+        // Work that outlasted the drain must not delay the exit.
         runtime.shutdown_background();
         outcome
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {}", commands::defused(&format!("{error:#}")));
-            commands::exit_code(&error)
+            print_stderr(format_args!("error: {error:#}\n"));
+            exit::code(&error)
         }
     }
 }
@@ -66,8 +66,12 @@ async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Proxy(flags) => {
             let config = flags.load()?;
-            logging::start(&config);
-            onceward_proxy::run(config).await
+            process::start_logging(&config);
+            #[cfg(unix)]
+            process::adjust_limits()?;
+            process::return_memory_promptly();
+            let proxy = Proxy::open(ValidatedConfig::new(&config).await?).await?;
+            proxy.serve(process::stop_signal()?).await
         }
         Command::Keys(keys) => keys.run().await,
         Command::Check(check) => check.run().await,

@@ -1,42 +1,55 @@
-//! The top-level settings: a flag beats a variable, which beats the file.
+//! The proxy's top-level settings. A flag overrides its environment variable, which overrides the config file.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
-use clap::{Args, ValueEnum};
-use onceward::policy::{Route, Size, Span, filled, read_file};
+use onceward::policy::{Route, Size, Span, filled};
 use onceward::{Policies, Policy};
 use serde::Deserialize;
 
-/// Declares each setting once, as a flag with its variable and as a field of the file.
+/// Declares each setting once. It becomes a field of [`Config`], and a flag with its environment variable.
 macro_rules! settings {
-    ($($(#[$group_meta:meta])* $group:ident { $($(#[$meta:meta])* $name:ident: $kind:ty,)* })*) => {
+    ($(#[$about:meta] $flags:ident on $base:ident { $(#[doc = $doc:tt] $(#[arg $arg:tt])* $name:ident: $kind:ty,)* })*) => {
         $(
-            $(#[$group_meta])*
-            #[derive(Args)]
-            pub struct $group { $($(#[$meta])* $name: Option<$kind>,)* }
+            #[$about]
+            #[cfg(feature = "clap")]
+            #[derive(clap::Args)]
+            pub struct $flags {
+                $(#[doc = $doc] $(#[arg $arg])* $name: Option<$kind>,)*
+                #[command(flatten)]
+                base: $base,
+            }
 
-            impl $group {
-                fn override_in(self, config: &mut Config) {
-                    $(config.$name = self.$name.or(config.$name.take());)*
+            #[cfg(feature = "clap")]
+            impl $flags {
+                /// Reads the config file, if one is named, and applies the flags to it.
+                pub fn load(self) -> anyhow::Result<Config> {
+                    let mut config = self.base.load()?;
+                    $(config.$name = self.$name.or(config.$name);)*
+                    Ok(config)
                 }
             }
         )*
 
-        /// The config file, with flags and variables laid over it.
-        #[derive(Default, Deserialize)]
+        /// The settings of a config file. The two log settings are left to the program that runs the proxy.
+        #[derive(Clone, Default, Deserialize)]
         #[serde(default, deny_unknown_fields)]
+        #[non_exhaustive]
+        #[allow(rustdoc::bare_urls, reason = "the fields' comments are also the flags' help")]
         pub struct Config {
-            $($(#[serde(deserialize_with = "filled")] pub $name: Option<$kind>,)*)*
-            defaults: Policy,
-            profiles: BTreeMap<String, Policy>,
+            $($(#[doc = $doc] #[serde(deserialize_with = "filled")] pub $name: Option<$kind>,)*)*
+            /// The policy of every route, unless the route or its profile overrides it
+            pub defaults: Policy,
+            /// Named policies that routes can select
+            pub profiles: BTreeMap<String, Policy>,
+            /// The paths that have a policy of their own
             pub routes: Vec<Route>,
         }
     };
 }
 
 settings! {
-    StoreSettings {
+    /// The flags of every command that opens the store.
+    StoreFlags on FileFlag {
         /// The store's URL: sqlite://FILE, postgres://, mysql://, redis:// or memory:// [default: sqlite://onceward.db]
         #[arg(long, env = unless_empty("ONCEWARD_STORE"), value_name = "URL", hide_env_values = true)]
         store: String,
@@ -51,7 +64,8 @@ settings! {
         #[arg(long, env = "ONCEWARD_ENCRYPTION_KEY_FILE", value_name = "FILE")]
         encryption_key_file: String,
     }
-    ProxySettings {
+    /// The flags for all top-level settings.
+    ProxyFlags on StoreFlags {
         /// The API to front, such as http://127.0.0.1:3000
         #[arg(long, env = unless_empty("ONCEWARD_UPSTREAM"), value_name = "URL", hide_env_values = true)]
         upstream: String,
@@ -77,7 +91,7 @@ settings! {
         /// The bound on client connections [default: 10000]
         #[arg(long, env = unless_empty("ONCEWARD_MAX_CONNECTIONS"), value_name = "COUNT")]
         max_connections: usize,
-        /// The browser origins that may read the proxy's own answers, parted by commas
+        /// The browser origins that may read the proxy's own answers, separated by commas
         #[arg(long, env = unless_empty("ONCEWARD_CORS_ORIGINS"), value_name = "ORIGINS")]
         cors_origins: Origins,
         /// A protobuf FileDescriptorSet of the upstream's gRPC services
@@ -92,57 +106,41 @@ settings! {
     }
 }
 
-/// The flags of every command that opens the store.
-#[derive(Args)]
-pub struct StoreFlags {
+#[cfg(feature = "clap")]
+#[derive(clap::Args)]
+struct FileFlag {
     /// A .toml or .yaml file of settings
     #[arg(long, short, env = unless_empty("ONCEWARD_CONFIG"), value_name = "FILE")]
-    config: Option<PathBuf>,
-    #[command(flatten)]
-    settings: StoreSettings,
+    config: Option<std::path::PathBuf>,
 }
 
-impl StoreFlags {
-    pub fn load(self) -> anyhow::Result<Config> {
-        // An empty file is valid: launchers pass one, and give all settings as flags.
-        let mut config = self.config.map(|path| read_file(&path)).transpose()?.unwrap_or_default();
-        self.settings.override_in(&mut config);
-        Ok(config)
-    }
-}
-
-#[derive(Args)]
-pub struct ProxyFlags {
-    #[command(flatten)]
-    settings: ProxySettings,
-    #[command(flatten)]
-    store: StoreFlags,
-}
-
-impl ProxyFlags {
-    pub fn load(self) -> anyhow::Result<Config> {
-        let mut config = self.store.load()?;
-        self.settings.override_in(&mut config);
-        Ok(config)
+#[cfg(feature = "clap")]
+impl FileFlag {
+    /// An empty file is valid: launchers pass one, and give all settings as flags.
+    fn load(self) -> anyhow::Result<Config> {
+        Ok(self.config.map(|path| onceward::policy::read_file(&path)).transpose()?.unwrap_or_default())
     }
 }
 
 impl Config {
+    /// The store's URL, or the default.
     pub fn store_url(&self) -> &str {
         self.store.as_deref().unwrap_or("sqlite://onceward.db")
     }
 
+    /// The namespace, or the default.
     pub fn namespace(&self) -> &str {
         self.namespace.as_deref().unwrap_or("default")
     }
 
+    /// The defaults and the profiles.
     pub fn policies(&self) -> Policies {
         let policies = Policies::new().defaults(self.defaults.clone());
         self.profiles.iter().fold(policies, |policies, (name, policy)| policies.profile(name, policy.clone()))
     }
 }
 
-/// A list in the file, and text parted by commas in a flag or variable.
+/// Browser origins: a list in the file, or comma-separated text in a flag or variable.
 #[derive(Clone, Deserialize)]
 pub struct Origins(pub Vec<String>);
 
@@ -152,16 +150,22 @@ impl From<String> for Origins {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize, ValueEnum)]
+/// The form of log lines.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "comments on the variants would show in --help")]
 pub enum LogFormat {
     #[default]
     Text,
     Json,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, ValueEnum)]
+/// The least severe level that is logged.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[cfg_attr(feature = "clap", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "comments on the variants would show in --help")]
 pub enum LogLevel {
     Error,
     Warn,
@@ -171,6 +175,7 @@ pub enum LogLevel {
 }
 
 /// Compose files and manifests often leave a variable empty to mean that it is unset.
+#[cfg(feature = "clap")]
 fn unless_empty(variable: &'static str) -> Option<&'static str> {
     std::env::var_os(variable).is_none_or(|value| !value.is_empty()).then_some(variable)
 }

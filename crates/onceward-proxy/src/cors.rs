@@ -8,10 +8,10 @@ use onceward_http::headers::IDEMPOTENT_REPLAYED;
 
 const ANY: HeaderValue = HeaderValue::from_static("*");
 
-pub(super) struct Cors(Vec<HeaderValue>);
+pub(crate) struct Cors(Vec<HeaderValue>);
 
 impl Cors {
-    pub(super) fn new(origins: &[String]) -> anyhow::Result<Self> {
+    pub(crate) fn new(origins: &[String]) -> anyhow::Result<Self> {
         let parse = |text: &String| {
             if text == "*" {
                 return Ok(ANY);
@@ -22,7 +22,7 @@ impl Cors {
             let uri: Uri = text.to_ascii_lowercase().parse().with_context(remedy)?;
             let (scheme, host) = uri.scheme_str().zip(uri.host()).with_context(remedy)?;
             ensure!(uri.path_and_query().is_none_or(|rest| rest == "/") && !host.contains('*'), remedy());
-            // A browser leaves the scheme's own port out.
+            // A browser omits the scheme's default port.
             let port = uri.port_u16().filter(|port| !matches!((scheme, port), ("http", 80) | ("https", 443)));
             Ok(format!("{scheme}://{host}{}", port.map(|port| format!(":{port}")).unwrap_or_default())
                 .try_into()?)
@@ -31,15 +31,15 @@ impl Cors {
     }
 
     /// What to answer in `Access-Control-Allow-Origin`, if the request's origin is configured.
-    pub(super) fn allowed_origin(&self, request: &HeaderMap) -> Option<HeaderValue> {
+    pub(crate) fn allowed_origin(&self, request: &HeaderMap) -> Option<HeaderValue> {
         self.0.first()?;
         let origin = request.get(header::ORIGIN)?;
         [origin, &ANY].into_iter().find(|allowed| self.0.contains(allowed)).cloned()
     }
 }
 
-/// The upstream's fresh responses are its own business, and so are preflights.
-pub(super) fn expose<B>(mut response: Response<B>, origin: Option<HeaderValue>) -> Response<B> {
+/// Adds CORS headers to replays and to the proxy's own answers. Fresh responses and preflights are left to the upstream.
+pub(crate) fn expose<B>(mut response: Response<B>, origin: Option<HeaderValue>) -> Response<B> {
     let Some(origin) = origin else { return response };
     let is_own = response.extensions().get::<Problem>().is_some();
     let headers = response.headers_mut();
@@ -51,7 +51,7 @@ pub(super) fn expose<B>(mut response: Response<B>, origin: Option<HeaderValue>) 
     if origin != ANY {
         headers.insert(header::ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
         headers.append(header::VARY, HeaderValue::from_static("Origin"));
-        // A replay holds the first caller's origin, which may be another.
+        // A replay carries the first caller's origin, which may differ from this one.
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
     } else {
         headers.entry(header::ACCESS_CONTROL_ALLOW_ORIGIN).or_insert(origin);

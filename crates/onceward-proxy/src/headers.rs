@@ -7,15 +7,15 @@ use http::request::Parts;
 use onceward_http::Attempt;
 use onceward_http::headers::{is_hop_by_hop, list};
 
-pub(super) const IDEMPOTENCY_ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
-/// Marks a question to `recover_url` as the proxy's own.
-pub(super) const IDEMPOTENCY_RECOVERY: HeaderName = HeaderName::from_static("idempotency-recovery");
+pub(crate) const IDEMPOTENCY_ATTEMPT: HeaderName = HeaderName::from_static("idempotency-attempt");
+/// Marks a request to `recover_url` as the proxy's own.
+pub(crate) const IDEMPOTENCY_RECOVERY: HeaderName = HeaderName::from_static("idempotency-recovery");
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
-/// Drops what concerns one connection, and keeps the order of the rest.
-pub(super) fn drop_hop_by_hop(headers: &mut HeaderMap) {
+/// Removes the hop-by-hop headers, and keeps the order of the rest.
+pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap) {
     drop_hop_by_hop_and(headers, |_| false);
 }
 
@@ -24,7 +24,7 @@ fn drop_hop_by_hop_and(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName
     if !headers.keys().any(|name| is_hop_by_hop(name, &none) || is_unwanted(name)) {
         return;
     }
-    // Where both were sent, the length was not what framed the body.
+    // If both headers were sent, the body was framed by chunks and the length is wrong.
     let is_chunked = headers.contains_key(header::TRANSFER_ENCODING);
     let mut kept = HeaderMap::with_capacity(headers.len() + 4);
     for (name, value) in &*headers {
@@ -36,16 +36,16 @@ fn drop_hop_by_hop_and(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName
     *headers = kept;
 }
 
-/// Makes a client's headers fit to be sent on over either version of HTTP.
-pub(super) fn prepare(request: &mut Parts) {
+/// Prepares a client's headers for forwarding over either version of HTTP.
+pub(crate) fn prepare(request: &mut Parts) {
     let (is_guarded, headers) = (request.extensions.get::<Attempt>().is_some(), &mut request.headers);
     let accepts_trailers = list(headers, &header::TE).any(|coding| coding.eq_ignore_ascii_case(b"trailers"));
     drop_hop_by_hop_and(headers, |name| match name.as_str() {
-        // The proxy itself tells the client to go on.
+        // The proxy sends `100 Continue` itself.
         "expect" => true,
         // An upstream that knew the client's deadline would cancel the call then, and leave its key unknown.
         "grpc-timeout" | "connect-timeout-ms" => is_guarded,
-        _ => is_the_proxys_own(name),
+        _ => is_reserved(name),
     });
     if accepts_trailers {
         headers.insert(header::TE, HeaderValue::from_static("trailers"));
@@ -59,18 +59,18 @@ pub(super) fn prepare(request: &mut Parts) {
     }
 }
 
-/// Servers in the manner of CGI read an underscore as a hyphen.
-fn is_the_proxys_own(name: &HeaderName) -> bool {
+/// Whether only the proxy may set this header. CGI-style servers read an underscore as a hyphen.
+fn is_reserved(name: &HeaderName) -> bool {
     let word = name.as_str().strip_prefix("idempotency").and_then(|rest| rest.strip_prefix(['-', '_']));
     matches!(word, Some("attempt" | "recovery"))
 }
 
-pub(super) fn peer_value(peer: IpAddr) -> HeaderValue {
+pub(crate) fn peer_value(peer: IpAddr) -> HeaderValue {
     peer.to_string().try_into().expect("an address is visible ASCII")
 }
 
-/// Adds the peer to `X-Forwarded-For`. What an ingress in front has said of host and protocol stands.
-pub(super) fn add_forwarded(headers: &mut HeaderMap, peer: &HeaderValue) {
+/// Adds the peer to `X-Forwarded-For`. A host and protocol that an ingress has already set are kept.
+pub(crate) fn add_forwarded(headers: &mut HeaderMap, peer: &HeaderValue) {
     if headers.contains_key(FORWARDED_FOR) {
         join(headers, FORWARDED_FOR, b", ", Some(peer));
     } else {

@@ -4,7 +4,9 @@ use anyhow::Context;
 use clap::Args;
 use serde_json::json;
 
-use super::{Common, Exit, store};
+use super::common::Common;
+use super::store;
+use crate::exit::Exit;
 
 #[derive(Args)]
 pub(crate) struct AcceptLoss {
@@ -17,8 +19,7 @@ pub(crate) struct AcceptLoss {
 
 impl AcceptLoss {
     pub(crate) async fn run(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let engine = store::open_engine(&config).await?;
+        let (engine, config, mut output) = self.common.open().await?;
         let place = store::place(&engine, &config);
         if !self.yes {
             return Err(Exit::Refused.because(format!(

@@ -7,8 +7,9 @@ use onceward_sql::SqlStore;
 use onceward_stores::Kind;
 use serde_json::json;
 
-use super::output::aside;
-use super::{Common, store};
+use super::common::Common;
+use super::store;
+use crate::output::print_stderr;
 
 const NO_SCHEMA: &str = "Redis has no schema, so there is nothing to migrate.";
 
@@ -27,7 +28,7 @@ impl Migrate {
         match (store::persistent_kind(&config)?, self.print) {
             // The output may be on its way to a SQL client.
             (Kind::Redis, true) if !output.is_json => {
-                aside(format_args!("{NO_SCHEMA}\n"));
+                print_stderr(format_args!("{NO_SCHEMA}\n"));
                 Ok(())
             }
             (Kind::Redis, _) => output.report(json!({ "schema": "none" }), NO_SCHEMA),

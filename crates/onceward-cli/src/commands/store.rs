@@ -4,13 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use onceward::Engine;
+use onceward_proxy::Config;
 use onceward_sql::SqlStore;
 use onceward_sql::sqlx::sqlite::SqliteConnectOptions;
 use onceward_sql::sqlx::{self, ConnectOptions, Connection};
 use onceward_stores::Kind;
-
-use onceward_proxy::config::Config;
-use onceward_proxy::setup;
 
 /// An engine on a store that exists, with no background sweeper.
 pub(super) async fn open_engine(config: &Config) -> anyhow::Result<Engine> {
@@ -21,7 +19,7 @@ pub(super) async fn open_engine(config: &Config) -> anyhow::Result<Engine> {
             file.display()
         );
     }
-    Ok(setup::open_engine(config).await?.sweeps(false).build()?)
+    Ok(config.open_engine().await?.sweeps(false).build()?)
 }
 
 /// The family of the configured store, unless no other process can reach it.

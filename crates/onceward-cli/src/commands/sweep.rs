@@ -6,12 +6,12 @@ use anyhow::Context;
 use onceward_stores::Kind;
 use serde_json::json;
 
-use super::output::counted;
-use super::{Common, store};
+use super::common::Common;
+use super::store;
+use crate::output::pluralize;
 
 pub(crate) async fn run(common: Common) -> anyhow::Result<()> {
-    let (config, mut output) = common.load()?;
-    let engine = store::open_engine(&config).await?;
+    let (engine, config, mut output) = common.open().await?;
     let progress = |line: &str| {
         if stderr().is_terminal() {
             let _ = write!(stderr(), "\r{line:40}\r");
@@ -26,7 +26,7 @@ pub(crate) async fn run(common: Common) -> anyhow::Result<()> {
         })
         .await;
     progress("");
-    let records = counted(swept, "expired record");
+    let records = pluralize(swept, "expired record");
     outcome.with_context(|| format!("the store failed after deleting {records}"))?;
 
     let location = engine.store().location();

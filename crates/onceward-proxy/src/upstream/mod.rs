@@ -22,7 +22,7 @@ use self::dial::Dialer;
 /// Bounds a response's head.
 const CONNECTION_BUFFER: usize = 128 << 10;
 
-pub struct Upstream {
+pub(crate) struct Upstream {
     dialer: Dialer,
     authority: Authority,
     /// The URL's own path and query.
@@ -46,7 +46,7 @@ pub(super) enum Failure {
 
 impl Upstream {
     /// An error does not repeat the URL, which may hold a password.
-    pub fn new(url: &str) -> anyhow::Result<Arc<Self>> {
+    pub(crate) fn new(url: &str) -> anyhow::Result<Arc<Self>> {
         let remedy = "write a whole URL, such as http://127.0.0.1:3000";
         let uri: Uri = url.trim().parse().context(remedy)?;
         let (scheme, authority) = uri.scheme_str().zip(uri.authority()).context(remedy)?;
@@ -87,7 +87,7 @@ impl Upstream {
     }
 
     /// Opens a connection, with TLS if the URL asks for it, and sends nothing.
-    pub async fn probe(&self) -> anyhow::Result<()> {
+    pub(crate) async fn probe(&self) -> anyhow::Result<()> {
         self.dialer.dial(Protocol::Http1).await.map(drop)
     }
 

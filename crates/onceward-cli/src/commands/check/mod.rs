@@ -6,13 +6,11 @@ mod routes;
 
 use anyhow::ensure;
 use clap::Args;
-use serde::Serialize;
+use onceward_proxy::{Config, ProxyFlags, ValidatedConfig};
 use serde_json::json;
 
-use super::Output;
-use super::output::Table;
-use onceward_proxy::Plan;
-use onceward_proxy::config::{Config, ProxyFlags};
+use self::probes::{Finding, Outcome, Status};
+use crate::output::{Output, Table};
 
 #[derive(Args)]
 pub(crate) struct Check {
@@ -21,40 +19,6 @@ pub(crate) struct Check {
     json: bool,
     #[command(flatten)]
     flags: ProxyFlags,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    name: &'static str,
-    status: Status,
-    detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Status {
-    Ok,
-    /// The proxy accepts it, and its operator should know.
-    Warning,
-    Skipped,
-    Failed,
-}
-
-impl Finding {
-    fn new(name: &'static str, outcome: anyhow::Result<(Status, String)>) -> Self {
-        let (status, detail) = outcome.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
-        Self { name, status, detail }
-    }
-
-    fn row(&self) -> Vec<String> {
-        let status = match self.status {
-            Status::Ok => "ok",
-            Status::Warning => "warning",
-            Status::Skipped => "skipped",
-            Status::Failed => "FAILED",
-        };
-        vec![status.into(), self.name.into(), self.detail.clone()]
-    }
 }
 
 impl Check {
@@ -77,35 +41,31 @@ impl Check {
 }
 
 async fn examine(config: &Config) -> Vec<Finding> {
-    let (plan, (store, durability), cache, upstream) = tokio::join!(
-        Plan::check(config),
+    let (validated, (store, durability), cache, upstream) = tokio::join!(
+        ValidatedConfig::new(config),
         probes::store(config),
         probes::cache(config),
         probes::upstream(config)
     );
     let mut further = Vec::new();
-    if let Ok(plan) = &plan {
+    if let Ok(validated) = &validated {
         if store.as_ref().is_ok_and(|(status, _)| *status == Status::Ok) {
-            further.push(Finding::new("key spaces", key_spaces(plan, config).await));
+            further.push(Finding::new("key spaces", key_spaces(validated, config).await));
         }
-        let keys = plan
-            .probe_issuers()
-            .await
-            .map(|counts| (!counts.is_empty()).then(|| counts.iter().sum::<usize>()));
-        let summary = |count| (Status::Ok, format!("signing keys: {count}"));
-        further.extend(keys.transpose().map(|keys| Finding::new("jwks", keys.map(summary))));
+        let keys = validated.probe_issuers().await;
+        if !matches!(keys, Ok(0)) {
+            further
+                .push(Finding::new("jwks", keys.map(|keys| (Status::Ok, format!("signing keys: {keys}")))));
+        }
     }
-    let summary = |plan: Plan| {
-        let admin = plan.admin.map_or("off".into(), |address| address.to_string());
-        let encryption = if onceward_proxy::setup::encrypts(config) { "on" } else { "off" };
-        let (listen, namespace) = (plan.listen, config.namespace());
-        (
-            Status::Ok,
-            format!("listen {listen}, admin {admin}, namespace {namespace:?}, encryption {encryption}"),
-        )
+    let summary = |validated: ValidatedConfig| {
+        let admin = validated.admin.map_or("off".into(), |address| address.to_string());
+        let encryption = if config.encrypts() { "on" } else { "off" };
+        let (listen, namespace) = (validated.listen, config.namespace());
+        format!("listen {listen}, admin {admin}, namespace {namespace:?}, encryption {encryption}")
     };
     let findings = [
-        Finding::new("config", plan.map(summary)),
+        Finding::new("config", validated.map(|validated| (Status::Ok, summary(validated)))),
         Finding::new("store", store),
         Finding::new("durability", durability),
         Finding::new("cache", cache),
@@ -114,9 +74,9 @@ async fn examine(config: &Config) -> Vec<Finding> {
     findings.into_iter().chain(further).collect()
 }
 
-async fn key_spaces(plan: &Plan, config: &Config) -> anyhow::Result<(Status, String)> {
-    let engine = onceward_proxy::setup::open_engine(config).await?.sweeps(false).build()?;
-    Ok(match plan.layer(&engine, config)?.start(true).await?? {
+async fn key_spaces(validated: &ValidatedConfig, config: &Config) -> Outcome {
+    let engine = config.open_engine().await?.sweeps(false).build()?;
+    Ok(match validated.layer(&engine)?.start(true).await?? {
         0 => (Status::Ok, "the store knows of no others".into()),
         _ => (Status::Ok, "keys that were made under other routes or scopes are still found".into()),
     })

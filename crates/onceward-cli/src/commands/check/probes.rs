@@ -6,19 +6,52 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use onceward::admin::trial_write;
 use onceward::store::{Bytes, Owner, RecordId, Store, StoreError};
+use onceward_proxy::Config;
 use onceward_sql::SqliteStore;
+use serde::Serialize;
 
-use super::Status;
 use crate::commands::store::absent_sqlite_store;
-use onceward_proxy::Upstream;
-use onceward_proxy::config::Config;
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const MARK: Bytes = Bytes::from_static(b"onceward check");
+const TIMEOUT: Duration = Duration::from_secs(10);
+const TRIAL_VALUE: Bytes = Bytes::from_static(b"onceward check");
 
-type Outcome = anyhow::Result<(Status, String)>;
+pub(super) type Outcome = anyhow::Result<(Status, String)>;
 
-/// What became of the store, and of its durability.
+#[derive(Serialize)]
+pub(super) struct Finding {
+    pub(super) name: &'static str,
+    pub(super) status: Status,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Status {
+    Ok,
+    /// The proxy accepts it, and its operator should know.
+    Warning,
+    Skipped,
+    Failed,
+}
+
+impl Finding {
+    pub(super) fn new(name: &'static str, outcome: Outcome) -> Self {
+        let (status, detail) = outcome.unwrap_or_else(|error| (Status::Failed, format!("{error:#}")));
+        Self { name, status, detail }
+    }
+
+    pub(super) fn row(&self) -> Vec<String> {
+        let status = match self.status {
+            Status::Ok => "ok",
+            Status::Warning => "warning",
+            Status::Skipped => "skipped",
+            Status::Failed => "FAILED",
+        };
+        vec![status.into(), self.name.into(), self.detail.clone()]
+    }
+}
+
+/// Returns the outcomes of the store check and of the durability check.
 pub(super) async fn store(config: &Config) -> (Outcome, Outcome) {
     let tried = async {
         match absent_sqlite_store(config).await? {
@@ -36,7 +69,7 @@ pub(super) async fn store(config: &Config) -> (Outcome, Outcome) {
     }
 }
 
-/// A store in a folder of its own shows whether the real one could be made on that file system.
+/// Makes a temporary store next to `file`, to learn whether the real one could be made on that file system.
 async fn try_beside(file: &Path) -> anyhow::Result<((Status, String), Outcome)> {
     let parent = file.parent().filter(|parent| parent.is_dir()).context("its folder does not exist")?;
     let folder = tempfile::tempdir_in(parent)?;
@@ -47,7 +80,7 @@ async fn try_beside(file: &Path) -> anyhow::Result<((Status, String), Outcome)> 
 }
 
 async fn durability(store: &impl Store) -> Outcome {
-    let durability = in_time(store.durability()).await?;
+    let durability = with_timeout(store.durability()).await?;
     Ok(if durability.durable {
         (Status::Ok, durability.detail)
     } else {
@@ -58,28 +91,26 @@ async fn durability(store: &impl Store) -> Outcome {
 pub(super) async fn cache(config: &Config) -> Outcome {
     let Some(url) = &config.cache else { return Ok((Status::Skipped, "none is set".into())) };
     let (cache, id) = (onceward_stores::open_cache(url).await?, unused_id());
-    in_time(cache.put(id, MARK, PATIENCE * 3)).await?;
-    let copy = in_time(cache.get(id)).await?;
-    in_time(cache.remove(id)).await?;
-    ensure!(copy == Some(MARK), "it did not give a trial copy back");
+    with_timeout(cache.put(id, TRIAL_VALUE, TIMEOUT * 3)).await?;
+    let copy = with_timeout(cache.get(id)).await?;
+    with_timeout(cache.remove(id)).await?;
+    ensure!(copy == Some(TRIAL_VALUE), "it did not give a trial copy back");
     Ok((Status::Ok, "it keeps copies and gives them back".into()))
 }
 
 pub(super) async fn upstream(config: &Config) -> Outcome {
     let Some(url) = &config.upstream else { return Ok((Status::Skipped, "none is set".into())) };
-    let upstream = Upstream::new(url)?;
-    upstream.probe().await.with_context(|| format!("{upstream} can't be reached"))?;
-    Ok((Status::Ok, format!("{upstream} takes connections")))
+    Ok((Status::Ok, format!("{} takes connections", onceward_proxy::probe_upstream(url).await?)))
 }
 
-/// Its start is no namespace's, so no listing or gauge shows it.
+/// Its prefix belongs to no namespace, so no listing or gauge shows it.
 fn unused_id() -> RecordId {
     let mut id = [0; 32];
     id[16..].copy_from_slice(&Owner::random().0);
     RecordId(id)
 }
 
-async fn in_time<T>(call: impl Future<Output = Result<T, StoreError>>) -> anyhow::Result<T> {
-    let late = || format!("no answer within {PATIENCE:?}");
-    Ok(tokio::time::timeout(PATIENCE, call).await.ok().with_context(late)??)
+async fn with_timeout<T>(call: impl Future<Output = Result<T, StoreError>>) -> anyhow::Result<T> {
+    let late = || format!("no answer within {TIMEOUT:?}");
+    Ok(tokio::time::timeout(TIMEOUT, call).await.ok().with_context(late)??)
 }

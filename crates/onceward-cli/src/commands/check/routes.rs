@@ -2,11 +2,11 @@
 
 use onceward::Policy;
 use onceward::policy::Origin;
+use onceward_proxy::Config;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::commands::output::{Table, shown};
-use onceward_proxy::config::Config;
+use crate::output::{Table, quoted};
 
 #[derive(Serialize)]
 pub(super) struct Explained {
@@ -48,7 +48,7 @@ impl Setting {
     fn row(&self) -> Vec<String> {
         let value = match &self.value {
             Value::Null => "-".into(),
-            Value::String(text) => shown(text),
+            Value::String(text) => quoted(text),
             other => other.to_string(),
         };
         vec![format!("  {}", self.name), value, self.from.clone()]
@@ -58,7 +58,7 @@ impl Setting {
 pub(super) fn render(routes: &[Explained]) -> String {
     let section = |route: &Explained| {
         let title = match &route.path {
-            Some(path) => format!("Route {}", shown(path)),
+            Some(path) => format!("Route {}", quoted(path)),
             None if routes.len() > 1 => "All other paths".into(),
             None => "All paths".into(),
         };

@@ -1,4 +1,4 @@
-//! The answer that an operator gives for a key. Retries get it for good, so what looks like a slip is refused.
+//! The answer that an operator gives for a key. It can't be changed later, so likely mistakes are refused.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use http::{HeaderName, HeaderValue, Response, StatusCode, header};
 use onceward::raw::Stored;
 use serde_json::value::RawValue;
 
-use crate::commands::Exit;
+use crate::exit::Exit;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -56,7 +56,7 @@ impl Answer {
         self.status.is_some()
     }
 
-    /// What is stored, and the size that counts against `limit`. No more than one byte over that is read.
+    /// Returns the result to store, and the size that counts against `limit`. At most `limit + 1` bytes are read.
     pub(super) fn into_stored(self, limit: usize) -> anyhow::Result<(Stored, usize)> {
         let Some(status) = self.status else {
             let result = Bytes::from(self.result.unwrap_or_default());

@@ -7,12 +7,13 @@ use serde_json::json;
 
 use super::selection::Selection;
 use super::view;
-use crate::commands::output::{Table, aside};
-use crate::commands::{Common, store};
+use crate::commands::common::Common;
+use crate::commands::store;
+use crate::output::{Table, print_stderr};
 
 const STATES: [KeyState; 5] =
     [KeyState::Running, KeyState::Unknown, KeyState::Done, KeyState::Failed, KeyState::Released];
-const LONG_PAGE: usize = 1000;
+const ALL_PAGES_LIMIT: usize = 1000;
 
 #[derive(Args)]
 pub(crate) struct List {
@@ -50,9 +51,8 @@ fn states() -> impl TypedValueParser<Value = KeyState> {
 impl List {
     /// Prints each page as it comes, so that a store of any size fits in memory.
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let engine = store::open_engine(&config).await?;
-        let limit = if self.all { LONG_PAGE } else { self.limit as usize };
+        let (engine, config, mut output) = self.common.open().await?;
+        let limit = if self.all { ALL_PAGES_LIMIT } else { self.limit as usize };
         let more = if self.cursor.is_some() { "more " } else { "" };
         let (mut cursor, mut table, mut is_empty) =
             (self.cursor.map(|cursor| cursor.0), Table::default(), true);
@@ -75,13 +75,17 @@ impl List {
         match cursor.map(hex::encode) {
             next if output.is_json => output.print(format_args!("],\"next\":{}}}\n", json!(next)))?,
             Some(next) if !output.is_closed() => {
-                aside(format_args!("There may be more: add --cursor {next} for the next page, or --all.\n"));
+                print_stderr(format_args!(
+                    "There may be more: add --cursor {next} for the next page, or --all.\n"
+                ));
             }
             None if is_empty => {
                 let state = self.state.map_or(String::new(), |state| format!("{} ", state.name()));
-                let fit = if self.selection.is_given() { " that match" } else { "" };
-                output
-                    .print(format_args!("No {more}{state}keys{fit} {}.\n", store::place(&engine, &config)))?;
+                let matching = if self.selection.is_given() { " that match" } else { "" };
+                output.print(format_args!(
+                    "No {more}{state}keys{matching} {}.\n",
+                    store::place(&engine, &config)
+                ))?;
             }
             _ => {}
         }

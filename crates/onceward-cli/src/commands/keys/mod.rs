@@ -9,11 +9,12 @@ mod target;
 mod view;
 
 use clap::{Args, Subcommand};
-use onceward::admin::{KeyInfo, KeyState};
+use onceward::admin::KeyState;
 use serde_json::json;
 
 use self::target::Target;
-use super::{Common, Exit, store, unchanged};
+use crate::commands::common::Common;
+use crate::exit::change_failed;
 
 #[derive(Subcommand)]
 pub(crate) enum Keys {
@@ -51,17 +52,16 @@ impl Keys {
 
 impl OneKey {
     async fn show(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let records = self.target.all(&store::open_engine(&config).await?, &config).await?;
+        let (engine, config, mut output) = self.common.open().await?;
+        let records = self.target.all(&engine, &config).await?;
         let text = records.iter().map(view::details).collect::<Vec<_>>().join("\n");
         output.report(json!({ "keys": records }), text)
     }
 
     async fn forget(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let engine = store::open_engine(&config).await?;
+        let (engine, config, mut output) = self.common.open().await?;
         let info = self.target.one(&engine, &config).await?;
-        engine.admin().forget(&info).await.map_err(unchanged)?;
+        engine.admin().forget(&info).await.map_err(change_failed)?;
         let copies = match (info.state, &config.cache) {
             (KeyState::Failed | KeyState::Released, _) => "",
             (_, Some(_)) => " A copy in another process's memory lives on for up to a minute.",
@@ -70,10 +70,4 @@ impl OneKey {
         let text = format!("Forgot {}: a retry runs again.{copies}", view::name(&info));
         output.report(json!({ "forgotten": info }), text)
     }
-}
-
-/// A record that can't be decoded may be a later version's, and its retries are refused whatever is written to it.
-fn require_readable(info: &KeyInfo) -> anyhow::Result<()> {
-    let refusal = |cause| Err(Exit::Refused.because(format!("the record can't be read: {cause}")));
-    info.unreadable.as_ref().map_or(Ok(()), refusal)
 }

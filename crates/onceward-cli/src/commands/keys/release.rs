@@ -12,12 +12,14 @@ use serde_json::json;
 use super::selection::Selection;
 use super::target::Target;
 use super::view;
-use crate::commands::output::{aside, counted};
-use crate::commands::{Common, Exit, Output, store, unchanged};
+use crate::commands::common::Common;
+use crate::commands::store;
+use crate::exit::{Exit, change_failed};
+use crate::output::{Output, pluralize, print_stderr};
 
-const MOST_IN_BULK: usize = 100_000;
-/// How many releases share the store's batches.
-const AT_ONCE: usize = 100;
+const MAX_BULK_KEYS: usize = 100_000;
+/// Releases are sent concurrently, so that they share the store's batches.
+const CONCURRENCY: usize = 100;
 const SELECTORS: [&str; 5] = ["route", "method", "operation", "since", "until"];
 
 #[derive(Args)]
@@ -39,21 +41,20 @@ pub(crate) struct Release {
 
 impl Release {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let engine = store::open_engine(&config).await?;
+        let (engine, config, mut output) = self.common.open().await?;
         if self.target.is_given() {
             let info = self.target.one(&engine, &config).await?;
-            engine.admin().release(&info).await.map_err(unchanged)?;
+            engine.admin().release(&info).await.map_err(change_failed)?;
             let text = format!("Released {}: a retry runs.", view::name(&info));
             return output.report(json!({ "released": [info], "left": [] }), text);
         }
 
-        let found = self.selection.page(&engine, Some(KeyState::Unknown), None, MOST_IN_BULK + 1).await?;
-        // When an unreadable record was claimed is not known, so no span of time selects it.
+        let found = self.selection.page(&engine, Some(KeyState::Unknown), None, MAX_BULK_KEYS + 1).await?;
+        // An unreadable record has no known claim time, so a time range can't select it.
         let shown = Vec::from_iter(found.keys.into_iter().filter(|info| info.unreadable.is_none()));
-        if found.next.is_some() || shown.len() > MOST_IN_BULK {
+        if found.next.is_some() || shown.len() > MAX_BULK_KEYS {
             let problem =
-                format!("over {MOST_IN_BULK} keys match; take a shorter time with --since and --until");
+                format!("over {MAX_BULK_KEYS} keys match; take a shorter time with --since and --until");
             return Err(Exit::Refused.because(problem));
         }
         if shown.is_empty() {
@@ -62,7 +63,7 @@ impl Release {
         }
         let preview = view::table(&shown);
         if output.is_json {
-            aside(preview)
+            print_stderr(preview)
         } else {
             output.print(preview)?
         }
@@ -74,14 +75,14 @@ impl Release {
 }
 
 fn confirm(count: usize) -> std::io::Result<bool> {
-    aside(format_args!(
+    print_stderr(format_args!(
         "Release {}? Each retry then runs, and repeats an effect that did happen. [y/N] ",
-        counted(count, "key")
+        pluralize(count, "key")
     ));
     let mut line = Vec::new();
     std::io::stdin().lock().take(64).read_until(b'\n', &mut line)?;
     if !line.ends_with(b"\n") {
-        aside("\n");
+        print_stderr("\n");
     }
     Ok(matches!(line.to_ascii_lowercase().trim_ascii(), b"y" | b"yes"))
 }
@@ -89,7 +90,7 @@ fn confirm(count: usize) -> std::io::Result<bool> {
 /// Each release is conditional on the record that was shown, so one that has changed since is left alone.
 async fn release_all(engine: &Engine, shown: &[KeyInfo], output: &mut Output) -> anyhow::Result<()> {
     let (mut released, mut left, mut failure) = (Vec::new(), Vec::new(), None);
-    for chunk in shown.chunks(AT_ONCE) {
+    for chunk in shown.chunks(CONCURRENCY) {
         if failure.is_some() {
             left.extend_from_slice(chunk);
             continue;
@@ -102,12 +103,12 @@ async fn release_all(engine: &Engine, shown: &[KeyInfo], output: &mut Output) ->
             }
         }
     }
-    let mut text = format!("Released {}.", counted(released.len(), "key"));
+    let mut text = format!("Released {}.", pluralize(released.len(), "key"));
     if !left.is_empty() {
         text += &format!(" Left over:\n{}", view::table(&left));
     }
     output.report(json!({ "released": released, "left": left }), text)?;
-    let left_over = counted(left.len(), "key");
+    let left_over = pluralize(left.len(), "key");
     match failure {
         Some(cause) => Err(anyhow!("the store failed, and {left_over} may still be unknown: {cause}")),
         None if left.is_empty() => Ok(()),

@@ -9,16 +9,16 @@ use onceward::admin::{Filter, KeyInfo, KeyState};
 use onceward::policy::{Settings, Size, Span};
 use onceward::{Engine, Operation, Policy};
 use onceward_http::IdempotencyLayer;
+use onceward_proxy::Config;
 use serde_json::json;
 
 use super::answer::Answer;
 use super::selection::request_line;
 use super::target::Target;
-use super::{require_readable, view};
-use crate::commands::output::shown;
-use crate::commands::{Common, Exit, store, unchanged};
-use onceward_proxy::config::Config;
-use onceward_proxy::setup;
+use super::view;
+use crate::commands::common::Common;
+use crate::exit::{Exit, change_failed};
+use crate::output::quoted;
 
 #[derive(Args)]
 pub(crate) struct Resolve {
@@ -46,10 +46,12 @@ fn ttl(text: &str) -> Result<Span, String> {
 
 impl Resolve {
     pub(super) async fn run(self) -> anyhow::Result<()> {
-        let (config, mut output) = self.common.load()?;
-        let engine = store::open_engine(&config).await?;
+        let (engine, config, mut output) = self.common.open().await?;
         let info = self.target.one(&engine, &config).await?;
-        require_readable(&info)?;
+        // It may have been written by a later version, and its retries are refused whatever is stored in it.
+        if let Some(cause) = &info.unreadable {
+            return Err(Exit::Refused.because(format!("the record can't be read: {cause}")));
+        }
         require_right_kind(&info, &self.answer, self.step.as_deref())?;
 
         let operation = Operation::new(&engine, &info.operation, settings_for(&info, &engine, &config)?);
@@ -62,7 +64,7 @@ impl Resolve {
                 "store_body is false for this key, so its answer may have no body".into()
             }));
         }
-        if !self.unencrypted && !setup::encrypts(&config) && holds_encrypted_results(&engine).await? {
+        if !self.unencrypted && !config.encrypts() && has_encrypted_results(&engine).await? {
             return Err(Exit::Refused.because(
                 "results in this namespace are encrypted, and no key is set here; give the application's \
                  ONCEWARD_ENCRYPTION_KEYS or --encryption-key-file, or else --unencrypted",
@@ -71,17 +73,17 @@ impl Resolve {
 
         let name = view::name(&info);
         if let Some(step) = self.step {
-            engine.admin().resolve_step(&info, &step, &stored).await.map_err(unchanged)?;
+            engine.admin().resolve_step(&info, &step, &stored).await.map_err(change_failed)?;
             let open = Vec::from_iter(info.open_steps.iter().filter(|open| **open != step));
             let next = match &open[..] {
                 [] => "a retry goes on from there".into(),
                 open => format!("still open are {open:?}"),
             };
-            let text = format!("Resolved the step {} of {name}: {next}.", shown(&step));
+            let text = format!("Resolved the step {} of {name}: {next}.", quoted(&step));
             return output.report(json!({ "resolved": info, "step": step, "open_steps": open }), text);
         }
         let ttl = self.ttl.unwrap_or_else(|| ttl_for(&info, operation.settings()));
-        engine.admin().resolve(&info, &stored, ttl.0).await.map_err(unchanged)?;
+        engine.admin().resolve(&info, &stored, ttl.0).await.map_err(change_failed)?;
         let text = format!("Resolved {name}: retries get this answer for {ttl}.");
         output.report(json!({ "resolved": info, "ttl": ttl }), text)
     }
@@ -94,7 +96,7 @@ fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> an
             "this is a request's record; give its response with --status and --body".into()
         }
         (None, false, true) => {
-            format!("this is a record of {}, not of a request; give its --result", shown(&info.operation))
+            format!("this is a record of {}, not of a request; give its --result", quoted(&info.operation))
         }
         _ => return Ok(()),
     };
@@ -132,8 +134,8 @@ fn ttl_for(info: &KeyInfo, settings: &Settings) -> Span {
     if is_telling { settings.ttl.max(kept) } else { settings.ttl }.into()
 }
 
-/// Judges by a sample: an operator's shell often lacks the secret that the application has.
-async fn holds_encrypted_results(engine: &Engine) -> anyhow::Result<bool> {
+/// Looks at a sample of records. This check exists because an operator's shell often lacks the application's keys.
+async fn has_encrypted_results(engine: &Engine) -> anyhow::Result<bool> {
     let done = Filter { state: Some(KeyState::Done), ..Filter::default() };
     Ok(engine.admin().list(&done, None, 100).await?.keys.iter().any(|info| info.encrypted))
 }

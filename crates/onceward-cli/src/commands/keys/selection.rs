@@ -1,4 +1,4 @@
-//! Many keys at once: by route, operation and time.
+//! Selects many keys by route, operation and time.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use onceward::admin::{Filter, KeyInfo, KeyPage, KeyState};
 use onceward::policy::Span;
 use onceward::{Clock, Engine, SystemClock, Timestamp};
 
-use crate::commands::Exit;
+use crate::exit::Exit;
 
 #[derive(Args)]
 pub(super) struct Selection {
@@ -93,14 +93,15 @@ impl Selection {
             return Err(Exit::Usage.because(format!("--since ({since}) is not before --until ({until})")));
         }
         let filter = Filter { state, since: self.since, until: self.until, ..Filter::default() };
-        let (mut keys, mut passed_over) = (Vec::new(), 0);
+        let (mut keys, mut skipped) = (Vec::new(), 0);
         loop {
-            // Asking only for what is missing would crawl where few keys fit.
-            let wanted = (limit - keys.len()).max(passed_over.min(1000));
+            // Where few keys match, asking only for the missing number would take many round trips.
+            let wanted = (limit - keys.len()).max(skipped.min(1000));
             let page = engine.admin().list(&filter, cursor, wanted).await?;
-            let (fitting, others): (Vec<_>, Vec<_>) = page.keys.into_iter().partition(|info| self.fits(info));
-            keys.extend(fitting);
-            (cursor, passed_over) = (page.next, passed_over + others.len());
+            let (matching, others): (Vec<_>, Vec<_>) =
+                page.keys.into_iter().partition(|info| self.fits(info));
+            keys.extend(matching);
+            (cursor, skipped) = (page.next, skipped + others.len());
             if cursor.is_none() || keys.len() >= limit {
                 keys.sort_by_key(|info| (info.claimed_at, info.id));
                 keys.dedup_by_key(|info| info.id);

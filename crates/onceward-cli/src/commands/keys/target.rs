@@ -1,16 +1,17 @@
-//! From a key to its record. One key can have a record in each scope and operation.
+//! Finds the record that a key or id names. One key can have a record in each scope and operation.
 
 use clap::Args;
 use onceward::Engine;
 use onceward::admin::{Filter, KeyInfo};
 use onceward::store::RecordId;
+use onceward_proxy::Config;
 
 use super::view;
-use crate::commands::output::shown;
-use crate::commands::{Exit, store};
-use onceward_proxy::config::Config;
+use crate::commands::store;
+use crate::exit::Exit;
+use crate::output::quoted;
 
-const MOST_RECORDS: usize = 1000;
+const MAX_RECORDS: usize = 1000;
 
 #[derive(Args)]
 #[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["key", "id"]))]
@@ -63,10 +64,10 @@ impl Target {
         for key in spellings.iter().filter(|_| self.id.is_none()) {
             let (filter, mut cursor) = (Filter { key: Some(key.clone()), ..Filter::default() }, None);
             loop {
-                let page = admin.list(&filter, cursor, MOST_RECORDS).await?;
+                let page = admin.list(&filter, cursor, MAX_RECORDS).await?;
                 records.extend(page.keys.into_iter().filter(in_scope));
-                if records.len() > MOST_RECORDS {
-                    let problem = format!("the key has over {MOST_RECORDS} records; choose one with --scope");
+                if records.len() > MAX_RECORDS {
+                    let problem = format!("the key has over {MAX_RECORDS} records; choose one with --scope");
                     return Err(Exit::Ambiguous.because(problem));
                 }
                 cursor = page.next;
@@ -96,7 +97,7 @@ impl Target {
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let parts = [
-            self.key.as_ref().map(|key| format!("the key {}", shown(key))),
+            self.key.as_ref().map(|key| format!("the key {}", quoted(key))),
             self.id.map(|id| format!("the id {id}")),
             self.scope.as_ref().map(|scope| format!("the scope {scope:?}")),
         ];

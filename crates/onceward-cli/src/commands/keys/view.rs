@@ -2,13 +2,13 @@
 
 use onceward::admin::{KeyInfo, KeyState};
 
-use crate::commands::output::{Table, shown};
+use crate::output::{Table, quoted};
 
 pub(super) fn name(info: &KeyInfo) -> String {
     match &*info.route {
         _ if info.key.is_empty() => format!("the record {}", info.id),
-        "" => format!("{} ({})", shown(&info.key), shown(&info.operation)),
-        route => format!("{} ({})", shown(&info.key), shown(route)),
+        "" => format!("{} ({})", quoted(&info.key), quoted(&info.operation)),
+        route => format!("{} ({})", quoted(&info.key), quoted(route)),
     }
 }
 
@@ -22,7 +22,7 @@ pub(super) fn row(info: &KeyInfo) -> Vec<String> {
         return vec![format!("(unreadable; --id {})", info.id), state];
     }
     let (attempt, claimed) = (info.attempt.to_string(), info.claimed_at.to_string());
-    vec![shown(&info.key), state, attempt, claimed, shown(&info.operation), shown(&info.route)]
+    vec![quoted(&info.key), state, attempt, claimed, quoted(&info.operation), quoted(&info.route)]
 }
 
 pub(super) fn table(records: &[KeyInfo]) -> String {
@@ -38,18 +38,18 @@ pub(super) fn details(info: &KeyInfo) -> String {
         KeyState::Released => "released",
     };
     let mut fields = vec![
-        ("key", shown(&info.key)),
+        ("key", quoted(&info.key)),
         ("id", info.id.to_string()),
-        ("operation", shown(&info.operation)),
-        ("route", shown(&info.route)),
+        ("operation", quoted(&info.operation)),
+        ("route", quoted(&info.route)),
         ("state", info.state.name().into()),
         ("attempt", info.attempt.to_string()),
         ("claimed", info.claimed_at.to_string()),
         (end, info.lease_until.to_string()),
         ("expires", info.expires_at.to_string()),
     ];
-    fields.extend(info.finished_steps.iter().map(|step| ("finished step", shown(step))));
-    fields.extend(info.open_steps.iter().map(|step| ("open step", shown(step))));
+    fields.extend(info.finished_steps.iter().map(|step| ("finished step", quoted(step))));
+    fields.extend(info.open_steps.iter().map(|step| ("open step", quoted(step))));
     fields.extend(info.encrypted.then(|| ("result", "encrypted".into())));
     fields.extend(info.unreadable.clone().map(|cause| ("unreadable", cause)));
     let filled = fields.into_iter().filter(|(_, value)| !value.is_empty());

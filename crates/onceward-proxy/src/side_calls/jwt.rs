@@ -1,7 +1,5 @@
 //! `scope.jwt`: claims of a verified bearer token name a request's caller.
 
-mod keys;
-
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -13,8 +11,8 @@ use onceward::policy::Jwt;
 use onceward_http::{Caller, Code, Problem};
 use serde_json::{Map, Value};
 
-use self::keys::{Key, KeyCache};
-use super::upstream::Upstream;
+use super::jwks::{Key, KeyCache};
+use crate::upstream::Upstream;
 
 /// How far the issuer's clock may be ahead.
 const CLOCK_SKEW_SECONDS: u64 = 30;
@@ -22,7 +20,7 @@ const CLOCK_SKEW_SECONDS: u64 = 30;
 pub(super) struct Verifier {
     claims: Vec<String>,
     validation: Validation,
-    keys: KeyCache,
+    pub(super) keys: KeyCache,
 }
 
 enum Rejection {
@@ -41,16 +39,11 @@ impl Verifier {
             validation.required_spec_claims.insert("aud".into());
         }
         validation.validate_nbf = true;
-        // The second takes the leeway back for `exp`, so that an expired token gets no replay.
+        // The second setting cancels the leeway for `exp`, so that an expired token gets no replay.
         (validation.leeway, validation.reject_tokens_expiring_in_less_than) =
             (CLOCK_SKEW_SECONDS, CLOCK_SKEW_SECONDS);
         let keys = KeyCache::new(Upstream::new(&settings.jwks_url).context("jwks_url")?);
         Ok(Self { claims: settings.claim.clone(), validation, keys })
-    }
-
-    /// Fetches the keys, and says how many are usable.
-    pub(super) async fn probe(&self) -> anyhow::Result<usize> {
-        self.keys.current().await.map(|keys| keys.len())
     }
 
     pub(super) fn ask(self: Arc<Self>, request: &Parts) -> impl Future<Output = Caller> + use<> {
@@ -67,7 +60,7 @@ impl Verifier {
         }
     }
 
-    /// The outer error is the key server's.
+    /// The outer error means that the issuer's keys could not be fetched.
     async fn verify(&self, token: Option<&str>) -> anyhow::Result<Result<String, Rejection>> {
         let Some((token, header)) = token.and_then(|token| Some((token, decode_header(token).ok()?))) else {
             return Ok(Err(Rejection::Invalid(
@@ -102,7 +95,7 @@ impl Verifier {
         Err(Rejection::NoKey)
     }
 
-    /// One claim's text, or a JSON list of several. It is part of a record's id, so this is a storage format.
+    /// Names the caller by one claim's text, or by a JSON list of several. It is part of a record's id, so this is a storage format.
     fn name_in(&self, claims: &Map<String, Value>) -> Result<String, Rejection> {
         let text = |name: &String| match claims.get(name) {
             Some(Value::String(text)) if !text.trim().is_empty() => Ok(text.clone()),

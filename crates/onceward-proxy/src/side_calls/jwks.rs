@@ -1,4 +1,6 @@
-//! An issuer's public keys, fetched from its JWKS and kept for a while.
+//! Fetches and caches an issuer's public keys.
+//!
+//! They are refreshed periodically, and also when a token names an unknown key, since the issuer may have rotated them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,23 +8,24 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, header};
-use jsonwebtoken::jwk::{AlgorithmParameters, EllipticCurve, Jwk, PublicKeyUse};
+use jsonwebtoken::jwk::AlgorithmParameters::{EllipticCurve, OctetKeyPair, RSA};
+use jsonwebtoken::jwk::{EllipticCurve as Curve, Jwk, PublicKeyUse};
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey, Header};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
-use crate::side_call::call;
+use super::client::call;
 use crate::upstream::Upstream;
 
 /// A key that the issuer has withdrawn is trusted this much longer.
 const REFRESH_AFTER: Duration = Duration::from_secs(300);
 /// While the issuer can't be reached, its last keys serve for this long.
 const MAX_AGE: Duration = Duration::from_secs(3600);
-/// Tokens with unknown keys, and an issuer that is down, cause one fetch in this time.
+/// Tokens with unknown keys, and an issuer that is down, cause at most one fetch in this time.
 const COOLDOWN: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(4);
-const MAX_BYTES: usize = 1 << 20;
+const MAX_RESPONSE_SIZE: usize = 1 << 20;
 const MAX_KEYS: usize = 100;
 
 pub(super) struct Key {
@@ -32,19 +35,13 @@ pub(super) struct Key {
 }
 
 impl Key {
-    /// None for a key that does not sign, and for a shared secret, which anyone could read there.
+    /// Returns `None` for a key that is not for signatures, and for a symmetric key, which anyone could read in a JWKS.
     fn from_jwk(jwk: &Jwk) -> Option<Self> {
         let mut algorithms = match &jwk.algorithm {
-            AlgorithmParameters::RSA(_) => AlgorithmFamily::Rsa.algorithms().to_vec(),
-            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P256 => {
-                vec![Algorithm::ES256]
-            }
-            AlgorithmParameters::EllipticCurve(key) if key.curve == EllipticCurve::P384 => {
-                vec![Algorithm::ES384]
-            }
-            AlgorithmParameters::OctetKeyPair(key) if key.curve == EllipticCurve::Ed25519 => {
-                vec![Algorithm::EdDSA]
-            }
+            RSA(_) => AlgorithmFamily::Rsa.algorithms().to_vec(),
+            EllipticCurve(key) if key.curve == Curve::P256 => vec![Algorithm::ES256],
+            EllipticCurve(key) if key.curve == Curve::P384 => vec![Algorithm::ES384],
+            OctetKeyPair(key) if key.curve == Curve::Ed25519 => vec![Algorithm::EdDSA],
             _ => return None,
         };
         algorithms.retain(|algorithm| jwk.common.key_algorithm.is_none_or(|own| own == (*algorithm).into()));
@@ -53,7 +50,7 @@ impl Key {
         Some(Self { id: jwk.common.key_id.clone(), algorithms, decoding })
     }
 
-    /// The token's own word never widens the key's algorithms.
+    /// The token's header can only choose among the algorithms that the key allows.
     pub(super) fn may_have_signed(&self, token: &Header) -> bool {
         self.algorithms.contains(&token.alg)
             && (self.id.is_none() || token.kid.is_none() || self.id == token.kid)
@@ -66,7 +63,7 @@ pub(super) struct KeyCache {
     issuer: Arc<Upstream>,
     /// With the time when they were fetched.
     keys: Mutex<Option<(Keys, Instant)>>,
-    /// Held during a fetch. After one that failed or was for an unknown key, it says when that ended, and its error.
+    /// Locked during a fetch. If the last fetch failed or was caused by an unknown key, this has its end time and error.
     cooldown: tokio::sync::Mutex<Option<(Instant, Option<String>)>>,
 }
 
@@ -88,7 +85,7 @@ impl KeyCache {
         }
     }
 
-    /// The issuer's keys now, for a token that none of `known` has signed.
+    /// Fetches the keys again, for a token that was signed by none of `known`.
     pub(super) async fn newer_than(&self, known: &Keys) -> anyhow::Result<Keys> {
         self.refresh(Some(known), true).await
     }
@@ -122,7 +119,8 @@ impl KeyCache {
         let headers = [(header::ACCEPT, "application/json"), (header::USER_AGENT, "onceward")];
         let headers =
             HeaderMap::from_iter(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        let answer = call(Some(self.issuer.clone()), Method::GET, headers, Bytes::new(), MAX_BYTES).await?;
+        let answer =
+            call(Some(self.issuer.clone()), Method::GET, headers, Bytes::new(), MAX_RESPONSE_SIZE).await?;
         ensure!(answer.status().is_success(), "it answered {}", answer.status());
         let set: Set = serde_json::from_slice(answer.body()).context("its answer is no JSON Web Key Set")?;
         let usable = set.keys.into_iter().filter_map(|key| Key::from_jwk(&serde_json::from_value(key).ok()?));

@@ -1,4 +1,14 @@
-//! A client for each `auth_url`, `jwks_url` and `recover_url` in the config.
+//! The requests that the proxy makes of its own accord, to an `auth_url`, a `jwks_url` or a `recover_url`.
+//!
+//! [`SideClients`] keeps one client for each such URL in the config. The layer calls it to identify a caller, or to
+//! learn the outcome of an unknown key.
+
+mod auth;
+mod client;
+mod grpc;
+mod jwks;
+mod jwt;
+pub(crate) mod recover;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,19 +21,19 @@ use onceward::Policy;
 use onceward::policy::{Jwt, ScopeSource};
 use onceward_http::Caller;
 
-use super::auth;
-use super::jwt::Verifier;
-use super::upstream::Upstream;
+pub(crate) use self::client::Peer;
+use self::jwt::Verifier;
 use crate::config::Config;
+use crate::upstream::Upstream;
 
 #[derive(Default)]
-pub(super) struct SideClients {
+pub(crate) struct SideClients {
     by_url: HashMap<String, Arc<Upstream>>,
     verifiers: Vec<(Jwt, Arc<Verifier>)>,
 }
 
 impl SideClients {
-    pub(super) fn new(config: &Config) -> anyhow::Result<Self> {
+    pub(crate) fn new(config: &Config) -> anyhow::Result<Self> {
         let (policies, mut clients) = (config.policies(), Self::default());
         let routes =
             config.routes.iter().map(|route| (format!("route {:?}", route.path), route.policy.clone()));
@@ -59,16 +69,16 @@ impl SideClients {
         self.verifiers.iter().find(|(settings, _)| settings == wanted).map(|(_, verifier)| verifier.clone())
     }
 
-    pub(super) fn for_url(&self, url: &str) -> Option<Arc<Upstream>> {
+    pub(crate) fn for_url(&self, url: &str) -> Option<Arc<Upstream>> {
         self.by_url.get(url).cloned()
     }
 
     /// Whether any of them asks the application about a client's request.
-    pub(super) fn ask_application(&self) -> bool {
+    pub(crate) fn calls_application(&self) -> bool {
         !self.by_url.is_empty()
     }
 
-    pub(super) fn name_caller(&self, source: &ScopeSource, request: &Parts) -> BoxFuture<'static, Caller> {
+    pub(crate) fn name_caller(&self, source: &ScopeSource, request: &Parts) -> BoxFuture<'static, Caller> {
         match source {
             ScopeSource::AuthUrl(url) => auth::ask(self.for_url(url), request).boxed(),
             ScopeSource::Jwt(jwt) if let Some(verifier) = self.verifier(jwt) => verifier.ask(request).boxed(),
@@ -76,8 +86,8 @@ impl SideClients {
         }
     }
 
-    /// How many keys each `jwks_url` gives now.
-    pub(super) async fn probe_issuers(&self) -> anyhow::Result<Vec<usize>> {
-        futures_util::future::try_join_all(self.verifiers.iter().map(|(_, verifier)| verifier.probe())).await
+    pub(crate) async fn probe_issuers(&self) -> anyhow::Result<usize> {
+        let fetches = self.verifiers.iter().map(|(_, verifier)| verifier.keys.current());
+        Ok(futures_util::future::try_join_all(fetches).await?.iter().map(|keys| keys.len()).sum())
     }
 }

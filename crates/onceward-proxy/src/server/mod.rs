@@ -1,4 +1,9 @@
 //! Accepts connections and speaks HTTP/1.1 and HTTP/2 on them.
+//!
+//! It knows nothing of idempotency. It limits the number of connections, and how long a slow client can occupy one.
+
+pub(crate) mod client_io;
+pub(crate) mod timed_body;
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -25,26 +30,26 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::client_io::ClientIo;
+use self::client_io::ClientIo;
 
 /// How long a client has for a request's head, which is also how long an idle HTTP/1.1 connection is kept.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(20);
 const HEAD_TIMEOUT_WHEN_STOPPING: Duration = Duration::from_secs(1);
-/// A part of the connection's window, so that one upload which the upstream does not take blocks no other.
+/// Smaller than the connection's window, so that one stalled upload does not block the other streams.
 const HTTP2_STREAM_WINDOW: u32 = 256 << 10;
 const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(60);
 /// Bounds a request's head, and the memory of a connection that is uploading.
 const CONNECTION_BUFFER: usize = 128 << 10;
 const BACKLOG: u32 = 4096;
 
-pub(super) struct Server {
+pub(crate) struct Server {
     listener: TcpListener,
-    address: SocketAddr,
-    seats: Arc<Semaphore>,
+    pub(crate) address: SocketAddr,
+    permits: Arc<Semaphore>,
 }
 
 impl Server {
-    pub(super) fn bind(setting: &str, address: SocketAddr, most_connections: usize) -> anyhow::Result<Self> {
+    pub(crate) fn bind(setting: &str, address: SocketAddr, max_connections: usize) -> anyhow::Result<Self> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(cfg!(unix))?;
@@ -53,17 +58,17 @@ impl Server {
             socket.bind(address)?;
             let listener = socket.listen(BACKLOG)?;
             let address = listener.local_addr()?;
-            std::io::Result::Ok(Self { listener, address, seats: Arc::new(Semaphore::new(most_connections)) })
+            std::io::Result::Ok(Self {
+                listener,
+                address,
+                permits: Arc::new(Semaphore::new(max_connections)),
+            })
         };
         listen().with_context(|| format!("{setting}: can't listen on {address}"))
     }
 
-    pub(super) fn address(&self) -> SocketAddr {
-        self.address
-    }
-
-    /// Serves until `stop`, and gives the connections that are still open.
-    pub(super) async fn serve<S, B>(
+    /// Serves until `stop`, and returns the connections that are still open.
+    pub(crate) async fn serve<S, B>(
         self,
         service_for: impl Fn(IpAddr) -> S,
         stop: impl Future<Output = ()>,
@@ -77,28 +82,28 @@ impl Server {
         let (http, connections) = (Arc::new(protocol_settings()), GracefulShutdown::new());
         let stopped = CancellationToken::new();
         let accept = async {
-            while let Ok(seat) = self.seats.clone().acquire_owned().await {
+            while let Ok(permit) = self.permits.clone().acquire_owned().await {
                 let (stream, peer) = match self.listener.accept().await {
                     Ok(accepted) => accepted,
                     Err(error) => {
                         tracing::warn!(%error, "a connection could not be accepted");
-                        // Such as when no file descriptor is left, which trying at once would not mend.
+                        // The usual cause is that no file descriptor is left, so an immediate retry would fail too.
                         sleep(Duration::from_millis(100)).await;
                         continue;
                     }
                 };
                 let (io, service) =
-                    (TokioIo::new(ClientIo::new(stream, seat)), service_for(peer.ip().to_canonical()));
+                    (TokioIo::new(ClientIo::new(stream, permit)), service_for(peer.ip().to_canonical()));
                 let (http, watcher, stopped) = (http.clone(), connections.watcher(), stopped.clone());
                 tokio::spawn(async move {
-                    let has_asked = Arc::new(AtomicBool::new(false));
-                    let notes = has_asked.clone();
+                    let has_request = Arc::new(AtomicBool::new(false));
+                    let seen = has_request.clone();
                     let service = service_fn(move |request| {
-                        notes.store(true, Relaxed);
+                        seen.store(true, Relaxed);
                         service.call(request)
                     });
                     let connection = watcher.watch(http.serve_connection_with_upgrades(io, service));
-                    drive(connection, &has_asked, stopped).await;
+                    drive(connection, &has_request, stopped).await;
                 });
             }
         };
@@ -112,10 +117,10 @@ impl Server {
 }
 
 /// Drives a connection, unless its first request is late. hyper's own timeout starts only once the protocol is
-/// known, and would let half a head hold a shutdown up.
-async fn drive(connection: impl Future, has_asked: &AtomicBool, stopped: CancellationToken) {
+/// known, and would let an incomplete head delay a shutdown.
+async fn drive(connection: impl Future, has_request: &AtomicBool, stopped: CancellationToken) {
     let mut connection = pin!(connection);
-    let mut late = Some(Box::pin(timeout(HEAD_TIMEOUT, async move {
+    let mut deadline = Some(Box::pin(timeout(HEAD_TIMEOUT, async move {
         stopped.cancelled().await;
         sleep(HEAD_TIMEOUT_WHEN_STOPPING).await;
     })));
@@ -123,8 +128,8 @@ async fn drive(connection: impl Future, has_asked: &AtomicBool, stopped: Cancell
         if connection.as_mut().poll(context).is_ready() {
             return Poll::Ready(());
         }
-        late.take_if(|_| has_asked.load(Relaxed));
-        late.as_mut().map_or(Poll::Pending, |late| late.as_mut().poll(context).map(drop))
+        deadline.take_if(|_| has_request.load(Relaxed));
+        deadline.as_mut().map_or(Poll::Pending, |deadline| deadline.as_mut().poll(context).map(drop))
     })
     .await;
 }

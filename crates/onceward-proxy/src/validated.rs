@@ -1,4 +1,4 @@
-//! The proxy's settings, checked before the store is opened or a port is bound.
+//! Validates the config before the store is opened or a port is bound, and builds the idempotency layer from it.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -8,27 +8,29 @@ use onceward::Engine;
 use onceward::store::MemoryStore;
 use onceward_http::IdempotencyLayer;
 
-use super::cors::Cors;
-use super::recover;
-use super::side_clients::SideClients;
-use super::upstream::Upstream;
 use crate::config::Config;
-use crate::setup;
+use crate::cors::Cors;
+use crate::side_calls::{SideClients, recover};
+use crate::upstream::Upstream;
 
-pub struct Plan {
+/// A [`Config`] whose settings have all been checked, and whose addresses are resolved.
+pub struct ValidatedConfig {
+    /// Where the proxy listens.
     pub listen: SocketAddr,
+    /// Where the admin endpoints are served, if anywhere.
     pub admin: Option<SocketAddr>,
-    pub upstream: Arc<Upstream>,
-    pub(super) always_http2: bool,
-    pub(super) max_connections: usize,
-    pub(super) cors: Cors,
-    side_clients: Arc<SideClients>,
+    pub(crate) config: Config,
+    pub(crate) upstream: Arc<Upstream>,
+    pub(crate) max_connections: usize,
+    pub(crate) cors: Arc<Cors>,
+    pub(crate) side_clients: Arc<SideClients>,
 }
 
-impl Plan {
-    pub async fn check(config: &Config) -> anyhow::Result<Self> {
-        // A stand-in store, so that a mistake in the settings is reported before a file is made or a server asked.
-        let stand_in = setup::engine_on(MemoryStore::new(), config).await?.sweeps(false).build()?;
+impl ValidatedConfig {
+    /// Checks the settings. An error names the first one that is wrong.
+    pub async fn new(config: &Config) -> anyhow::Result<Self> {
+        // With a memory store, a mistake in the settings is reported before a file is made or a server is contacted.
+        let trial_engine = config.engine_on(MemoryStore::new()).await?.sweeps(false).build()?;
         let Some(upstream) = &config.upstream else {
             bail!("no upstream is set; name the API to front, as in --upstream http://127.0.0.1:3000");
         };
@@ -50,20 +52,22 @@ impl Plan {
         };
         let max_connections = config.max_connections.unwrap_or(10_000);
         ensure!((1..=10_000_000).contains(&max_connections), "max_connections must be from 1 to 10,000,000");
-        let plan = Self {
+        let validated = Self {
             listen,
             admin,
             upstream,
-            always_http2: config.upstream_http2.unwrap_or(false),
+            config: config.clone(),
             max_connections,
-            cors: Cors::new(config.cors_origins.as_ref().map_or(&[], |origins| &origins.0))?,
+            cors: Cors::new(config.cors_origins.as_ref().map_or(&[], |origins| &origins.0))?.into(),
             side_clients: Arc::new(SideClients::new(config)?),
         };
-        plan.layer(&stand_in, config)?;
-        Ok(plan)
+        validated.layer(&trial_engine)?;
+        Ok(validated)
     }
 
-    pub fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
+    /// Builds the layer that guards the proxy's routes.
+    pub fn layer(&self, engine: &Engine) -> anyhow::Result<IdempotencyLayer> {
+        let config = &self.config;
         let (for_auth, for_recovery) = (self.side_clients.clone(), self.side_clients.clone());
         let mut layer = IdempotencyLayer::builder(engine)
             .keys_optional()
@@ -83,20 +87,23 @@ impl Plan {
         Ok(layer.build()?)
     }
 
-    pub(super) fn makes_side_calls(&self) -> bool {
-        self.side_clients.ask_application()
-    }
-
-    /// How many keys each `jwks_url` gives now.
-    pub async fn probe_issuers(&self) -> anyhow::Result<Vec<usize>> {
+    /// Fetches every `jwks_url`, and returns the number of usable keys. It is 0 only if there is no such URL.
+    pub async fn probe_issuers(&self) -> anyhow::Result<usize> {
         self.side_clients.probe_issuers().await
     }
+}
+
+/// Opens a connection to the upstream at `url`, and returns the upstream's name for display.
+pub async fn probe_upstream(url: &str) -> anyhow::Result<String> {
+    let upstream = Upstream::new(url)?;
+    upstream.probe().await.with_context(|| format!("{upstream} can't be reached"))?;
+    Ok(upstream.to_string())
 }
 
 async fn address(setting: &str, text: &str) -> anyhow::Result<SocketAddr> {
     let remedy =
         || format!("{setting}: {text:?} is not an address; write it as 127.0.0.1:8080 or 0.0.0.0:8080");
-    // `localhost` is often both, and more clients try IPv4.
+    // `localhost` often resolves to both IPv4 and IPv6, and more clients try IPv4.
     tokio::net::lookup_host(text.trim())
         .await
         .with_context(remedy)?

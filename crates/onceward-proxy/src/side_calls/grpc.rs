@@ -1,4 +1,4 @@
-//! gRPC's forms of what the application says to `auth_url` and `recover_url`.
+//! Converts between gRPC messages and the plain HTTP that `auth_url` and `recover_url` speak.
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -31,7 +31,7 @@ pub(super) fn message(body: &[u8]) -> (&[u8], bool) {
     body.split_first_chunk::<5>().map_or((&[], false), |(prefix, message)| (message, prefix[0] != 0))
 }
 
-/// The reply whose message is this response's body. One whose `grpc-status` is an error has no message.
+/// Frames the response's body as a gRPC message. A reply with an error in `grpc-status` has no message.
 pub(super) fn reply(mut response: Response<Bytes>) -> anyhow::Result<Response<Bytes>> {
     let (message, headers) = (std::mem::take(response.body_mut()), response.headers_mut());
     headers.insert(header::CONTENT_TYPE, MEDIA_TYPE);

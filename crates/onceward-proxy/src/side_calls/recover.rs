@@ -14,13 +14,13 @@ use onceward_http::headers::is_grpc;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::client::{call, forwarded_headers};
 use super::grpc;
-use super::headers::IDEMPOTENCY_RECOVERY;
-use super::side_call::{call, headers_about};
-use super::upstream::Upstream;
+use crate::headers::IDEMPOTENCY_RECOVERY;
+use crate::upstream::Upstream;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
-const LARGEST_ANSWER: usize = 16 << 20;
+const MAX_RESPONSE_SIZE: usize = 16 << 20;
 
 #[derive(Serialize)]
 struct Question<'a> {
@@ -67,7 +67,7 @@ enum Lines {
     Several(Vec<String>),
 }
 
-pub(super) async fn ask(
+pub(crate) async fn ask(
     client: Option<Arc<Upstream>>,
     question: RecoveryRequest,
 ) -> Result<Recovery<Response<Bytes>>, BoxError> {
@@ -79,7 +79,7 @@ async fn exchange(
     asked: RecoveryRequest,
 ) -> anyhow::Result<Recovery<Response<Bytes>>> {
     let (head, body) = asked.request.into_parts();
-    let (is_grpc, mut headers) = (is_grpc(&head.headers), headers_about(&head));
+    let (is_grpc, mut headers) = (is_grpc(&head.headers), forwarded_headers(&head));
     let (body, is_compressed) = if is_grpc { grpc::message(&body) } else { (&body[..], false) };
     if !is_compressed {
         headers.remove(grpc::GRPC_ENCODING);
@@ -103,13 +103,13 @@ async fn exchange(
     headers.insert(header::CONTENT_TYPE, JSON);
     headers.insert(header::ACCEPT, JSON);
 
-    let answer = call(client, Method::POST, headers, question.into(), LARGEST_ANSWER).await?;
+    let answer = call(client, Method::POST, headers, question.into(), MAX_RESPONSE_SIZE).await?;
     ensure!(answer.status() == StatusCode::OK, "it answered {}", answer.status());
     // serde's own message may quote the body.
-    let unfit = |error: serde_json::Error| {
+    let invalid = |error: serde_json::Error| {
         anyhow!("its JSON does not fit the protocol, at column {}", error.column())
     };
-    let answer: Answer<'_> = serde_json::from_slice(answer.body()).map_err(unfit)?;
+    let answer: Answer<'_> = serde_json::from_slice(answer.body()).map_err(invalid)?;
     Ok(match answer.outcome {
         Outcome::Done if is_grpc => {
             let is_plain = answer.body.is_none() && answer.status.is_none_or(|status| status == 200);

@@ -1,4 +1,6 @@
-//! What commands print. Keys, routes and step names are their callers' text, and must not steer a terminal.
+//! What commands print.
+//!
+//! Keys, routes and step names come from callers, so they are escaped and can't send control codes to a terminal.
 
 use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, Write};
@@ -7,9 +9,9 @@ use anyhow::Context;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-/// Standard output, whose reader may leave early.
+/// Standard output. A closed pipe is not an error.
 pub(crate) struct Output {
-    pub(super) is_json: bool,
+    pub(crate) is_json: bool,
     is_closed: bool,
 }
 
@@ -18,15 +20,15 @@ impl Output {
         Self { is_json, is_closed: false }
     }
 
-    pub(super) fn is_closed(&self) -> bool {
+    pub(crate) fn is_closed(&self) -> bool {
         self.is_closed
     }
 
-    pub(super) fn print(&mut self, text: impl Display) -> anyhow::Result<()> {
-        self.verbatim(defused(&text.to_string()))
+    pub(crate) fn print(&mut self, text: impl Display) -> anyhow::Result<()> {
+        self.verbatim(escape_unprintable(&text.to_string()))
     }
 
-    /// For scripts of our own, which hold no caller's text.
+    /// Prints without escaping. Use it only for text that no caller has supplied.
     pub(crate) fn verbatim(&mut self, bytes: impl AsRef<[u8]>) -> anyhow::Result<()> {
         let mut stdout = std::io::stdout().lock();
         match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
@@ -37,22 +39,22 @@ impl Output {
     }
 
     /// Prints the form that was asked for, and a line break.
-    pub(super) fn report(&mut self, json: impl Serialize, text: impl Display) -> anyhow::Result<()> {
+    pub(crate) fn report(&mut self, json: impl Serialize, text: impl Display) -> anyhow::Result<()> {
         let form = if self.is_json { serde_json::to_string(&json)? } else { text.to_string() };
         self.print(format_args!("{}\n", form.trim_end()))
     }
 }
 
-/// Writes to standard error, which unlike `eprint!` may be closed.
-pub(super) fn aside(text: impl Display) {
-    let _ = std::io::stderr().write_all(defused(&text.to_string()).as_bytes());
+/// Unlike `eprint!`, this does not panic if standard error is closed.
+pub(crate) fn print_stderr(text: impl Display) {
+    let _ = std::io::stderr().write_all(escape_unprintable(&text.to_string()).as_bytes());
 }
 
-/// Escapes all that does not print, bidi controls included, but for line breaks. JSON keeps its meaning.
-pub(crate) fn defused(text: &str) -> String {
+/// Escapes every unprintable character except line breaks, including bidi controls. JSON stays valid.
+pub(crate) fn escape_unprintable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        if character == '\n' || prints(character) {
+        if character == '\n' || is_printable(character) {
             safe.push(character);
         } else {
             for unit in character.encode_utf16(&mut [0; 2]) {
@@ -63,38 +65,40 @@ pub(crate) fn defused(text: &str) -> String {
     safe
 }
 
-fn prints(character: char) -> bool {
+fn is_printable(character: char) -> bool {
     matches!(character, '"' | '\'' | '\\') || character.escape_debug().len() == 1
 }
 
-/// A caller's text: as it is if that can't mislead, and else as a JSON string, which commands take back as a key.
-pub(super) fn shown(text: &str) -> String {
+/// Shows a caller's text as a JSON string if it could be misread otherwise. Commands accept that form as a key.
+pub(crate) fn quoted(text: &str) -> String {
     let has_clear_edges = !text.starts_with('"') && text.trim() == text && !text.contains("  ");
-    if has_clear_edges && text.chars().all(prints) {
+    if has_clear_edges && text.chars().all(is_printable) {
         text.into()
     } else {
-        defused(&serde_json::Value::from(text).to_string())
+        escape_unprintable(&serde_json::Value::from(text).to_string())
     }
 }
 
 /// `1 key`, `2 keys`.
-pub(super) fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn pluralize(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Lines up rows. Columns only grow, so that a table can be printed page by page.
 #[derive(Default)]
-pub(super) struct Table(Vec<usize>);
+pub(crate) struct Table(Vec<usize>);
 
 impl Table {
     /// One long key must not push all other rows off the screen.
-    const WIDEST: usize = 64;
+    const MAX_COLUMN_WIDTH: usize = 64;
 
-    pub(super) fn render(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    pub(crate) fn render(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
         let rows = Vec::from_iter(rows);
         for row in &rows {
             self.0.resize(self.0.len().max(row.len()), 0);
-            for (width, cell) in self.0.iter_mut().zip(row).filter(|(_, cell)| cell.width() <= Self::WIDEST) {
+            for (width, cell) in
+                self.0.iter_mut().zip(row).filter(|(_, cell)| cell.width() <= Self::MAX_COLUMN_WIDTH)
+            {
                 *width = cell.width().max(*width);
             }
         }

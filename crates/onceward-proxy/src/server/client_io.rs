@@ -1,4 +1,4 @@
-//! A client's socket, with the two bounds that hyper leaves to its user.
+//! A client's socket, with two things that hyper leaves to its user: a write timeout and a lingering close.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -10,40 +10,31 @@ use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, Sleep, sleep};
 
-/// A client that takes no byte for this long is cut off, which frees the response that waits for it.
-pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A client that reads nothing for this long is disconnected, which frees its buffered response.
+pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Closing with unread data resets the connection, and a client that is still uploading would lose the refusal. So
 /// its data is read and dropped until it pauses, up to a limit.
-const LINGER_QUIET: Duration = Duration::from_millis(500);
-const LONGEST_LINGER: Duration = Duration::from_secs(5);
+const LINGER_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+const MAX_LINGER: Duration = Duration::from_secs(5);
 
-pub(super) struct ClientIo {
+pub(crate) struct ClientIo {
     stream: TcpStream,
     stalled: Option<Pin<Box<Sleep>>>,
     linger: Option<(Pin<Box<Sleep>>, Instant)>,
-    /// Kept here so that an upgraded connection still counts.
-    seat: OwnedSemaphorePermit,
+    /// Kept here so that an upgraded connection still counts against `max_connections`.
+    permit: OwnedSemaphorePermit,
 }
 
 impl ClientIo {
-    pub(super) fn new(stream: TcpStream, seat: OwnedSemaphorePermit) -> Self {
+    pub(crate) fn new(stream: TcpStream, permit: OwnedSemaphorePermit) -> Self {
         // It fails only for a socket that is already dead, which the first read reports.
         let _ = stream.set_nodelay(true);
-        Self { stream, stalled: None, linger: None, seat }
+        Self { stream, stalled: None, linger: None, permit }
     }
 
     /// The bare socket for a tunnel, where closing one direction must not drop the other's data.
-    pub(super) fn into_parts(self) -> (TcpStream, OwnedSemaphorePermit) {
-        (self.stream, self.seat)
-    }
-
-    fn watch<T>(&mut self, write: Poll<io::Result<T>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-        if write.is_ready() {
-            self.stalled = None;
-            return write;
-        }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_TIMEOUT))).as_mut().poll(context));
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    pub(crate) fn into_parts(self) -> (TcpStream, OwnedSemaphorePermit) {
+        (self.stream, self.permit)
     }
 }
 
@@ -58,13 +49,8 @@ impl AsyncRead for ClientIo {
 }
 
 impl AsyncWrite for ClientIo {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        data: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        let write = Pin::new(&mut self.stream).poll_write(context, data);
-        self.watch(write, context)
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(context, &[IoSlice::new(data)])
     }
 
     fn poll_write_vectored(
@@ -73,7 +59,12 @@ impl AsyncWrite for ClientIo {
         data: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.stream).poll_write_vectored(context, data);
-        self.watch(write, context)
+        if write.is_ready() {
+            self.stalled = None;
+            return write;
+        }
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_TIMEOUT))).as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -89,17 +80,17 @@ impl AsyncWrite for ClientIo {
         if linger.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(context))?;
         }
-        let (quiet, end) =
-            linger.get_or_insert_with(|| (Box::pin(sleep(LINGER_QUIET)), Instant::now() + LONGEST_LINGER));
-        let mut scrap = [0; 16 << 10];
+        let (idle, end) =
+            linger.get_or_insert_with(|| (Box::pin(sleep(LINGER_IDLE_TIMEOUT)), Instant::now() + MAX_LINGER));
+        let mut discarded = [0; 16 << 10];
         loop {
-            let mut scrap = ReadBuf::new(&mut scrap);
-            match Pin::new(&mut *stream).poll_read(context, &mut scrap) {
-                Poll::Ready(Ok(())) if !scrap.filled().is_empty() && Instant::now() < *end => {
-                    quiet.as_mut().reset(Instant::now() + LINGER_QUIET);
+            let mut discarded = ReadBuf::new(&mut discarded);
+            match Pin::new(&mut *stream).poll_read(context, &mut discarded) {
+                Poll::Ready(Ok(())) if !discarded.filled().is_empty() && Instant::now() < *end => {
+                    idle.as_mut().reset(Instant::now() + LINGER_IDLE_TIMEOUT);
                 }
                 Poll::Ready(_) => return Poll::Ready(Ok(())),
-                Poll::Pending => return quiet.as_mut().poll(context).map(Ok),
+                Poll::Pending => return idle.as_mut().poll(context).map(Ok),
             }
         }
     }

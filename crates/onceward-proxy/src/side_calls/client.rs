@@ -1,4 +1,4 @@
-//! A question to the application about a client's request.
+//! Sends a side call, and derives its headers from the client's request.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -10,20 +10,20 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 
-use super::headers::{add_forwarded, drop_hop_by_hop, peer_value, prepare};
-use super::upstream::{Outgoing, Protocol, Upstream};
+use crate::headers::{add_forwarded, drop_hop_by_hop, peer_value, prepare};
+use crate::upstream::{Outgoing, Protocol, Upstream};
 
 const ORIGINAL_METHOD: HeaderName = HeaderName::from_static("x-original-method");
 const ORIGINAL_URI: HeaderName = HeaderName::from_static("x-original-uri");
-/// Each caller puts a shorter limit on the whole call.
-const SILENCE: Duration = Duration::from_secs(3600);
+/// It never fires, because each caller puts a shorter timeout on the whole call.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The client's address, among its request's extensions.
 #[derive(Clone)]
-pub(super) struct Peer(pub(super) IpAddr);
+pub(crate) struct Peer(pub(crate) IpAddr);
 
-/// The client's headers, credentials included, less those about its body and the form of its answer.
-pub(super) fn headers_about(request: &Parts) -> HeaderMap {
+/// The client's headers, including its credentials, without those that describe a request or response body.
+pub(super) fn forwarded_headers(request: &Parts) -> HeaderMap {
     let mut request = request.clone();
     prepare(&mut request);
     if let Some(Peer(peer)) = request.extensions.get() {
@@ -47,7 +47,7 @@ pub(super) fn headers_about(request: &Parts) -> HeaderMap {
     headers
 }
 
-/// Asks, and reads an answer of up to `limit` bytes.
+/// Sends the request, and reads a response of up to `limit` bytes.
 pub(super) async fn call(
     client: Option<Arc<Upstream>>,
     method: Method,
@@ -59,7 +59,7 @@ pub(super) async fn call(
     let mut request = Request::new(Outgoing::own(body));
     (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, client.own_uri(), headers);
     let response =
-        client.send(request, Protocol::Http1, SILENCE).await.map_err(|failure| anyhow!("{failure}"))?;
+        client.send(request, Protocol::Http1, IDLE_TIMEOUT).await.map_err(|failure| anyhow!("{failure}"))?;
     let (mut head, body) = response.into_parts();
     drop_hop_by_hop(&mut head.headers);
     head.version = http::Version::HTTP_11;

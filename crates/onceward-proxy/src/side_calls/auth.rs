@@ -10,16 +10,16 @@ use http::{HeaderMap, HeaderName, Method, StatusCode};
 use onceward_http::headers::is_grpc;
 use onceward_http::{Caller, Code, Problem};
 
+use super::client::{call, forwarded_headers};
 use super::grpc;
-use super::side_call::{call, headers_about};
-use super::upstream::Upstream;
+use crate::upstream::Upstream;
 
 const IDEMPOTENCY_SCOPE: HeaderName = HeaderName::from_static("idempotency-scope");
 const TIMEOUT: Duration = Duration::from_secs(4);
-const LARGEST_ANSWER: usize = 64 << 10;
+const MAX_RESPONSE_SIZE: usize = 64 << 10;
 
 pub(super) fn ask(client: Option<Arc<Upstream>>, request: &Parts) -> impl Future<Output = Caller> + use<> {
-    let mut headers = headers_about(request);
+    let mut headers = forwarded_headers(request);
     // An endpoint that echoed headers would otherwise let the client name itself.
     headers.remove(IDEMPOTENCY_SCOPE);
     let is_grpc = is_grpc(&request.headers);
@@ -41,7 +41,7 @@ pub(super) fn unavailable() -> Caller {
 }
 
 async fn caller(client: Option<Arc<Upstream>>, headers: HeaderMap) -> anyhow::Result<Caller> {
-    let answer = call(client, Method::GET, headers, Bytes::new(), LARGEST_ANSWER);
+    let answer = call(client, Method::GET, headers, Bytes::new(), MAX_RESPONSE_SIZE);
     let answer = tokio::time::timeout(TIMEOUT, answer).await.context("no answer in time")??;
     let names: Vec<_> = answer.headers().get_all(IDEMPOTENCY_SCOPE).iter().collect();
     match (answer.status(), &names[..]) {
