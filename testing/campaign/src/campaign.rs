@@ -16,10 +16,10 @@ use crate::proxies::{Proxy, unknown_keys, write_config};
 use crate::schedule::{Tally, Targets};
 use crate::store::{Kind, Store};
 use crate::upstream::Upstream;
-use crate::{PROXIES, Plan};
+use crate::{PROXIES, Settings};
 
 /// How long anything may take before the campaign fails.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 const EXAMPLES: usize = 5;
 
 /// A key is its index here.
@@ -34,26 +34,26 @@ pub(crate) struct Report {
     histories: Vec<History>,
 }
 
-pub(crate) fn run(bin: &Path, kind: Kind, plan: &Plan) -> anyhow::Result<Report> {
+pub(crate) fn run(bin: &Path, kind: Kind, settings: &Settings) -> anyhow::Result<Report> {
     let (started, folder) = (Instant::now(), tempfile::TempDir::with_prefix("onceward-campaign-")?);
     let (runtime, histories) = (tokio::runtime::Runtime::new()?, Histories::default());
     let store = Store::start(kind, folder.path().join("onceward.db"));
-    let lease = Duration::from_millis(plan.lease_ms);
-    let (upstream, port) = runtime.block_on(Upstream::start(histories.clone(), plan.seed, lease))?;
-    let config = write_config(folder.path(), port, plan)?;
+    let lease = Duration::from_millis(settings.lease_ms);
+    let (upstream, port) = runtime.block_on(Upstream::start(histories.clone(), settings.seed, lease))?;
+    let config = write_config(folder.path(), port, settings)?;
     let mut proxies: [_; PROXIES] =
         std::array::from_fn(|index| Proxy::start(bin, &config, &store.url_for(index)));
     let ports = proxies.each_ref().map(|proxy| proxy.port);
-    let clients = Arc::new(Clients::new(ports, histories.clone(), plan.seed)?);
+    let clients = Arc::new(Clients::new(ports, histories.clone(), settings.seed)?);
 
     let is_calm = Arc::new(AtomicBool::new(false));
     let enough = {
-        let (is_calm, least) = (is_calm.clone(), plan.keys as usize);
+        let (is_calm, least) = (is_calm.clone(), settings.keys as usize);
         move |keys| keys >= least && is_calm.load(Ordering::Relaxed)
     };
-    let load = runtime.spawn(clients.clone().load(plan.rate, enough));
+    let load = runtime.spawn(clients.clone().load(settings.rate, enough));
     let faults = Targets { proxies: &mut proxies, store: &store, upstream: &upstream, clients: &clients }
-        .suffer(plan)?;
+        .suffer(settings)?;
     is_calm.store(true, Ordering::Relaxed);
     runtime.block_on(load)?;
     let requests = clients.tally();
@@ -68,7 +68,7 @@ pub(crate) fn run(bin: &Path, kind: Kind, plan: &Plan) -> anyhow::Result<Report>
             .with_context(|| format!("key {key} is listed but was never sent"))?
             .is_listed_unknown = true;
     }
-    Ok(Report { kind, seed: plan.seed, took: started.elapsed(), faults, requests, histories })
+    Ok(Report { kind, seed: settings.seed, took: started.elapsed(), faults, requests, histories })
 }
 
 impl Report {

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::PROXIES;
-use crate::campaign::{Histories, PATIENCE};
+use crate::campaign::{Histories, WAIT_TIMEOUT};
 use crate::history::{End, History};
 use crate::upstream::{FAILURE, THROUGH};
 
@@ -26,9 +26,9 @@ const OPEN_KEYS: usize = 1000;
 /// Longer than a proxy may take to answer when its store fails.
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a proxy waits for its store before it answers with a result that is not stored.
-const STORE_PATIENCE: Duration = Duration::from_secs(4);
+const STORE_TIMEOUT: Duration = Duration::from_secs(4);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MAX_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Clients {
     http: reqwest::Client,
@@ -153,19 +153,19 @@ impl Clients {
         join_all((0..copies).map(|copy| self.insist(key, first + copy))).await;
     }
 
-    /// Tries the proxies in turn until one gives a final answer, or patience runs out.
+    /// Tries the proxies in turn until one gives a final answer, or the time runs out.
     async fn insist(&self, key: usize, mut turn: usize) -> Answer {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
             let answer = self.send(key, turn % PROXIES, TIMEOUT).await;
             let Answer::Retry(reason) = answer else { return answer };
-            if started.elapsed() > PATIENCE {
-                self.histories.lock()[key].surprise = Some(format!("still {reason} after {PATIENCE:?}"));
+            if started.elapsed() > WAIT_TIMEOUT {
+                self.histories.lock()[key].surprise = Some(format!("still {reason} after {WAIT_TIMEOUT:?}"));
                 self.has_given_up.store(true, Ordering::Relaxed);
                 return answer;
             }
             sleep(pause).await;
-            (turn, pause) = (turn + 1, LONGEST_PAUSE.min(pause * 2));
+            (turn, pause) = (turn + 1, MAX_PAUSE.min(pause * 2));
         }
     }
 
@@ -185,7 +185,7 @@ impl Clients {
         if let Answer::Fresh(_) = answer {
             let mut newest = route.newest_served.lock();
             *newest = Some(sent).max(*newest);
-            if sent.elapsed() >= STORE_PATIENCE {
+            if sent.elapsed() >= STORE_TIMEOUT {
                 route.late.lock().push(key);
             }
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use onceward_servers::{Relay, Signal};
 
 use crate::PROXIES;
-use crate::campaign::PATIENCE;
+use crate::campaign::WAIT_TIMEOUT;
 use crate::proxies::Proxy;
 use crate::store::{Servers, Store};
 
@@ -28,7 +28,7 @@ pub(crate) enum Fault {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Part {
     Server,
-    Link,
+    Network,
     Proxy,
 }
 
@@ -50,7 +50,7 @@ impl Fault {
     pub(crate) fn part(self, store: &Store) -> Part {
         match (self, &store.servers) {
             (Self::Kill | Self::Freeze, _) | (Self::Crash, Servers::File(_)) => Part::Proxy,
-            (Self::Cut | Self::Stall, _) => Part::Link,
+            (Self::Cut | Self::Stall, _) => Part::Network,
             _ => Part::Server,
         }
     }
@@ -160,7 +160,7 @@ fn write_lock(path: &Path) -> anyhow::Result<rusqlite::Connection> {
     // SQLite's own waiting backs off, and would starve beside three busy writers.
     connection.busy_handler(Some(|tries: i32| {
         sleep(Duration::from_millis(1));
-        u128::from(tries.unsigned_abs()) < PATIENCE.as_millis()
+        u128::from(tries.unsigned_abs()) < WAIT_TIMEOUT.as_millis()
     }))?;
     connection.execute_batch("BEGIN IMMEDIATE")?;
     Ok(connection)

@@ -35,11 +35,11 @@ struct Cli {
     )]
     stores: Vec<Kind>,
     #[command(flatten)]
-    plan: Plan,
+    settings: Settings,
 }
 
 #[derive(Args)]
-struct Plan {
+struct Settings {
     /// The least number of keys for each store; new keys keep coming until the last fault is over
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u32).range(1..=10_000_000))]
     keys: u32,
@@ -74,7 +74,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let mut is_kept = true;
     for kind in cli.stores {
         let report =
-            campaign::run(&bin, kind, &cli.plan).with_context(|| format!("the campaign on {kind}"))?;
+            campaign::run(&bin, kind, &cli.settings).with_context(|| format!("the campaign on {kind}"))?;
         println!("{report}");
         is_kept &= report.is_clean();
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use onceward_servers::{Process, Signal, free_port};
 
-use crate::Plan;
+use crate::Settings;
 
 pub(crate) struct Proxy {
     pub(crate) process: Process,
@@ -57,8 +57,12 @@ fn onceward(bin: &Path, store: &str) -> Command {
 }
 
 /// Writes the file that all proxies share. All else is at its default.
-pub(crate) fn write_config(folder: &Path, upstream_port: u16, plan: &Plan) -> anyhow::Result<PathBuf> {
-    let Plan { lease_ms, on_unknown, .. } = plan;
+pub(crate) fn write_config(
+    folder: &Path,
+    upstream_port: u16,
+    settings: &Settings,
+) -> anyhow::Result<PathBuf> {
+    let Settings { lease_ms, on_unknown, .. } = settings;
     let settings = format!(
         "upstream = 'http://127.0.0.1:{upstream_port}'\n\
          [defaults]\n\

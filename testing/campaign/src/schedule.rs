@@ -9,13 +9,13 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::campaign::PATIENCE;
+use crate::campaign::WAIT_TIMEOUT;
 use crate::clients::Clients;
 use crate::faults::{Fault, Part};
 use crate::proxies::Proxy;
 use crate::store::{Servers, Store};
 use crate::upstream::Upstream;
-use crate::{PROXIES, Plan};
+use crate::{PROXIES, Settings};
 
 /// Longer than a proxy lets a client wait for its store, so results are acknowledged before they are stored.
 const LONG_OUTAGE: Duration = Duration::from_secs(6);
@@ -52,11 +52,11 @@ struct Second {
 }
 
 impl Targets<'_> {
-    /// Spreads the plan's faults over its keys.
-    pub(crate) fn suffer(&mut self, plan: &Plan) -> anyhow::Result<Tally> {
-        let (mut random, mut tally) = (SmallRng::seed_from_u64(plan.seed), Tally::default());
-        for number in 0..plan.faults as usize {
-            let due = plan.keys as usize * (number + 1) / (plan.faults as usize + 1);
+    /// Spreads the faults over the keys.
+    pub(crate) fn suffer(&mut self, settings: &Settings) -> anyhow::Result<Tally> {
+        let (mut random, mut tally) = (SmallRng::seed_from_u64(settings.seed), Tally::default());
+        for number in 0..settings.faults as usize {
+            let due = settings.keys as usize * (number + 1) / (settings.faults as usize + 1);
             // The clients bound this wait: they start a new key or give up.
             while self.clients.keys() < due && !self.clients.has_given_up() {
                 sleep(Duration::from_millis(10));
@@ -64,18 +64,18 @@ impl Targets<'_> {
             if self.clients.has_given_up() {
                 break;
             }
-            let round = self.draw(plan, number, &mut random);
+            let round = self.draw(settings, number, &mut random);
             self.endure(&round, Duration::from_millis(random.random_range(0..20)), &mut tally)?;
         }
         Ok(tally)
     }
 
-    fn draw(&self, plan: &Plan, number: usize, random: &mut SmallRng) -> Round {
+    fn draw(&self, settings: &Settings, number: usize, random: &mut SmallRng) -> Round {
         let turns = Fault::all_for(self.store);
         let (fault, victim) = (turns[number % turns.len()], random.random_range(0..PROXIES));
         let is_long =
             matches!(fault, Fault::Cut | Fault::Stall | Fault::ReplicaCrash) && number / turns.len() % 5 == 4;
-        let length = Duration::from_millis(plan.lease_ms).mul_f64(random.random_range(1.2..2.0));
+        let length = Duration::from_millis(settings.lease_ms).mul_f64(random.random_range(1.2..2.0));
         let length = if is_long { length.max(LONG_OUTAGE) } else { length };
 
         // A proxy that is frozen while it writes to SQLite keeps the lock from everyone.
@@ -84,7 +84,7 @@ impl Targets<'_> {
             other.part(self.store) != fault.part(self.store) && !(is_file && fault == Fault::Freeze)
         };
         let others: Vec<_> = turns.iter().filter(can_join).collect();
-        let is_joined = random.random_ratio(plan.overlap, 100);
+        let is_joined = random.random_ratio(settings.overlap, 100);
         let second = others.choose(random).filter(|_| is_joined).map(|&&fault| Second {
             fault,
             victim: if random.random_bool(0.5) { victim } else { random.random_range(0..PROXIES) },
@@ -140,7 +140,10 @@ impl Targets<'_> {
             if proxies == PROXIES {
                 self.proxies.iter().try_for_each(Proxy::ensure_alive)?;
             }
-            ensure!(mended.elapsed() < PATIENCE, "a proxy has not recovered {PATIENCE:?} after a fault");
+            ensure!(
+                mended.elapsed() < WAIT_TIMEOUT,
+                "a proxy has not recovered {WAIT_TIMEOUT:?} after a fault"
+            );
             sleep(Duration::from_millis(10));
         }
         Ok(())

@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::campaign::{Histories, PATIENCE};
+use crate::campaign::{Histories, WAIT_TIMEOUT};
 
 /// The body with which the upstream reports failure.
 pub(crate) const FAILURE: &str = "the upstream failed, and did nothing";
@@ -58,7 +58,9 @@ impl Upstream {
     pub(crate) fn catch(&self, proxy: usize) -> anyhow::Result<Caught> {
         let (sprung, caught) = mpsc::channel();
         *self.trap.lock() = Some(Trap { proxy: proxy.to_string(), sprung });
-        caught.recv_timeout(PATIENCE).with_context(|| format!("no new request gets through proxy {proxy}"))
+        caught
+            .recv_timeout(WAIT_TIMEOUT)
+            .with_context(|| format!("no new request gets through proxy {proxy}"))
     }
 
     /// Logs a failure or an effect, and says what to answer and after how long.

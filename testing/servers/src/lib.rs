@@ -40,11 +40,11 @@ pub use self::relay::Relay;
 pub const PASSWORD: &str = "throwaway-s3cret";
 
 /// How long anything may take. It is generous because tests share their cores with compilers.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Polls until `condition` holds, and says whether it did in time.
 fn eventually(mut condition: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_TIMEOUT;
     while !condition() {
         if Instant::now() > deadline {
             return false;
@@ -60,5 +60,5 @@ fn eventually(mut condition: impl FnMut() -> bool) -> bool {
 /// After two minutes, saying `what` was awaited.
 #[track_caller]
 pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
-    assert!(eventually(condition), "waited {PATIENCE:?} in vain until {what}");
+    assert!(eventually(condition), "waited {WAIT_TIMEOUT:?} in vain until {what}");
 }

@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rustix::process::{self as os, Pid};
 
 use crate::watchdog::{Folder, Watchdog};
-use crate::{PATIENCE, eventually};
+use crate::{WAIT_TIMEOUT, eventually};
 
 /// What to send to a [`Process`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +31,7 @@ pub enum Signal {
 pub struct Process {
     name: String,
     pid: Pid,
-    farewell: os::Signal,
+    stop_signal: os::Signal,
     state: Mutex<State>,
     folder: Folder,
 }
@@ -57,19 +57,19 @@ impl Process {
         Self::spawn_ending_with(command, os::Signal::KILL)
     }
 
-    /// `farewell` is the signal that ends it on drop.
-    pub(crate) fn spawn_ending_with(command: &mut Command, farewell: os::Signal) -> Self {
+    /// `stop_signal` is the signal that ends it on drop.
+    pub(crate) fn spawn_ending_with(command: &mut Command, stop_signal: os::Signal) -> Self {
         let name = command.get_program().display().to_string();
         let folder = Folder::new();
         let log = || File::options().create(true).append(true).open(folder.join("log")).expect("no log file");
         command.stdin(Stdio::null()).stdout(log()).stderr(log()).process_group(0);
         let child = command.spawn().unwrap_or_else(|error| panic!("{name} does not start: {error}"));
-        let script = format!(r#"kill -{} "-$1""#, farewell.as_raw());
+        let script = format!(r#"kill -{} "-$1""#, stop_signal.as_raw());
         let watchdog = Some(Watchdog::at_exit(&script, child.id().to_string()));
         Self {
             name,
             pid: Pid::from_child(&child),
-            farewell,
+            stop_signal,
             state: Mutex::new(State { child, watchdog }),
             folder,
         }
@@ -94,6 +94,18 @@ impl Process {
         self.wait_until(&format!("it logs {text:?}"), || self.log().contains(text));
     }
 
+    /// Waits for a whole log line that contains `text`, and returns the first loopback port after that text.
+    #[track_caller]
+    pub fn port_in_log(&self, text: &str) -> u16 {
+        let find = || {
+            let log = self.log();
+            let line = log.split_once(text)?.1.split_once('\n')?.0;
+            line.split_once("127.0.0.1:")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+        };
+        self.wait_until(&format!("it logs {text:?} with an address"), || find().is_some());
+        find().expect("a log only grows")
+    }
+
     #[track_caller]
     pub(crate) fn wait_until(&self, what: &str, mut ready: impl FnMut() -> bool) {
         let mut ended = None;
@@ -103,7 +115,7 @@ impl Process {
             is_ready = ready();
             is_ready || ended.is_some()
         });
-        let why = ended.map_or(format!("took over {PATIENCE:?}"), |status| format!("ended ({status})"));
+        let why = ended.map_or(format!("took over {WAIT_TIMEOUT:?}"), |status| format!("ended ({status})"));
         assert!(is_ready, "{} {why} while waiting until {what}:\n{}", self.name, self.log());
     }
 
@@ -167,7 +179,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.send(self.farewell);
+        self.send(self.stop_signal);
         self.send(os::Signal::CONT);
         eventually(|| self.status().is_some());
     }

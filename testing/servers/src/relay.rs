@@ -13,7 +13,7 @@ use crate::wait_until;
 /// After the first bytes of a swallowed reply, this much silence shows that the server has finished.
 const QUIET: Duration = Duration::from_millis(300);
 const CHUNK: usize = 64 << 10;
-const LONGEST_MARKER: usize = 1024;
+const MAX_MARKER_LEN: usize = 1024;
 
 /// Stands on loopback between clients and a server, and passes all bytes on until it is told otherwise.
 #[derive(Debug)]
@@ -33,14 +33,14 @@ struct Shared {
 struct State {
     /// Absent while the relay is cut.
     listener: Option<TcpListener>,
-    links: Vec<Weak<Link>>,
+    connections: Vec<Weak<Connection>>,
     stalled: bool,
     markers: Option<Vec<Vec<u8>>>,
     dropped: usize,
 }
 
 #[derive(Debug)]
-struct Link {
+struct Connection {
     client: TcpStream,
     server: TcpStream,
     swallowing: AtomicBool,
@@ -87,7 +87,11 @@ impl Relay {
     pub fn cut(&self) {
         let mut state = self.shared.state();
         state.listener = None;
-        state.links.drain(..).filter_map(|link| link.upgrade()).for_each(|link| link.close());
+        state
+            .connections
+            .drain(..)
+            .filter_map(|connection| connection.upgrade())
+            .for_each(|connection| connection.close());
         state.stalled = false;
         self.shared.unstalled.notify_all();
     }
@@ -117,8 +121,8 @@ impl Relay {
 
     /// The same for the next request that contains one of these.
     pub fn drop_reply_to_any(&self, markers: &[&[u8]]) {
-        let fits = |marker: &&[u8]| (1..=LONGEST_MARKER).contains(&marker.len());
-        assert!(markers.iter().all(fits), "a marker has 1 to {LONGEST_MARKER} bytes");
+        let fits = |marker: &&[u8]| (1..=MAX_MARKER_LEN).contains(&marker.len());
+        assert!(markers.iter().all(fits), "a marker has 1 to {MAX_MARKER_LEN} bytes");
         self.shared.state().markers = Some(markers.iter().map(|marker| marker.to_vec()).collect());
     }
 
@@ -135,27 +139,27 @@ impl Drop for Relay {
 }
 
 impl Shared {
-    /// Links one waiting client, if there is one. The lock is held throughout, so that a cut misses no link.
+    /// Connects one waiting client, if there is one. The lock is held throughout, so that a cut misses no connection.
     fn accept(self: &Arc<Self>, target: SocketAddr) -> Option<()> {
         let mut state = self.state();
         let (client, _) = state.listener.as_ref()?.accept().ok()?;
         let server = TcpStream::connect_timeout(&target, Duration::from_secs(5)).ok()?;
         client.set_nonblocking(false).and(client.set_nodelay(true)).and(server.set_nodelay(true)).ok()?;
-        let link = Arc::new(Link { client, server, swallowing: AtomicBool::new(false) });
-        state.links.retain(|link| link.strong_count() > 0);
-        state.links.push(Arc::downgrade(&link));
+        let connection = Arc::new(Connection { client, server, swallowing: AtomicBool::new(false) });
+        state.connections.retain(|connection| connection.strong_count() > 0);
+        state.connections.push(Arc::downgrade(&connection));
         for pass in [Self::pass_requests, Self::pass_replies] {
-            let (shared, link) = (self.clone(), link.clone());
-            thread::spawn(move || pass(&shared, &link));
+            let (shared, connection) = (self.clone(), connection.clone());
+            thread::spawn(move || pass(&shared, &connection));
         }
         Some(())
     }
 
-    fn pass_requests(&self, link: &Link) {
+    fn pass_requests(&self, connection: &Connection) {
         let mut buffer = vec![0; CHUNK];
         // A marker may straddle two reads.
         let mut recent = Vec::new();
-        while let Some(bytes) = self.receive(&link.client, &mut buffer) {
+        while let Some(bytes) = self.receive(&connection.client, &mut buffer) {
             let old = recent.len();
             recent.extend_from_slice(bytes);
             let is_sent = |marker: &Vec<u8>| {
@@ -164,28 +168,28 @@ impl Shared {
                     .any(|window| window == marker)
             };
             if self.state().markers.take_if(|markers| markers.iter().any(is_sent)).is_some() {
-                link.swallowing.store(true, Ordering::SeqCst);
+                connection.swallowing.store(true, Ordering::SeqCst);
             }
-            recent.drain(..recent.len().saturating_sub(LONGEST_MARKER));
-            if (&link.server).write_all(bytes).is_err() {
+            recent.drain(..recent.len().saturating_sub(MAX_MARKER_LEN));
+            if (&connection.server).write_all(bytes).is_err() {
                 break;
             }
         }
-        let _ = link.server.shutdown(Shutdown::Write);
+        let _ = connection.server.shutdown(Shutdown::Write);
     }
 
-    fn pass_replies(&self, link: &Link) {
+    fn pass_replies(&self, connection: &Connection) {
         let mut buffer = vec![0; CHUNK];
-        while let Some(bytes) = self.receive(&link.server, &mut buffer) {
-            if link.swallowing.load(Ordering::SeqCst) {
-                let _ = link.server.set_read_timeout(Some(QUIET));
-            } else if (&link.client).write_all(bytes).is_err() {
+        while let Some(bytes) = self.receive(&connection.server, &mut buffer) {
+            if connection.swallowing.load(Ordering::SeqCst) {
+                let _ = connection.server.set_read_timeout(Some(QUIET));
+            } else if (&connection.client).write_all(bytes).is_err() {
                 break;
             }
         }
         // Counted first, so that a client which sees the connection close also sees the count.
-        self.state().dropped += usize::from(link.swallowing.load(Ordering::SeqCst));
-        link.close();
+        self.state().dropped += usize::from(connection.swallowing.load(Ordering::SeqCst));
+        connection.close();
     }
 
     /// The next bytes, or nothing at the stream's end. A stall holds back both.
@@ -200,7 +204,7 @@ impl Shared {
     }
 }
 
-impl Link {
+impl Connection {
     fn close(&self) {
         let _ = self.client.shutdown(Shutdown::Both);
         let _ = self.server.shutdown(Shutdown::Both);

@@ -20,22 +20,22 @@ pub(crate) struct Server {
     // Fields drop in order: the process ends before its folder and port are given up.
     running: Mutex<(Process, Command)>,
     ready: Probe,
-    farewell: Signal,
+    stop_signal: Signal,
     _folder: Folder,
     port: Port,
 }
 
 impl Server {
-    /// `farewell` is the signal that stops it for good.
+    /// `stop_signal` is the signal that stops it for good.
     pub(crate) fn start(
         mut command: Command,
         folder: Folder,
         port: Port,
         ready: Probe,
-        farewell: Signal,
+        stop_signal: Signal,
     ) -> Self {
-        let process = launch(command.current_dir(folder.path()), port.number, ready, farewell);
-        Self { running: Mutex::new((process, command)), ready, farewell, _folder: folder, port }
+        let process = launch(command.current_dir(folder.path()), port.number, ready, stop_signal);
+        Self { running: Mutex::new((process, command)), ready, stop_signal, _folder: folder, port }
     }
 
     pub(crate) fn port(&self) -> u16 {
@@ -61,7 +61,7 @@ impl Server {
     pub(crate) fn restart(&self) {
         let (process, command) = &mut *self.running();
         process.kill();
-        *process = launch(command, self.port(), self.ready, self.farewell);
+        *process = launch(command, self.port(), self.ready, self.stop_signal);
     }
 
     pub(crate) fn log(&self) -> String {
@@ -73,8 +73,8 @@ impl Server {
     }
 }
 
-fn launch(command: &mut Command, port: u16, ready: Probe, farewell: Signal) -> Process {
-    let process = Process::spawn_ending_with(command, farewell);
+fn launch(command: &mut Command, port: u16, ready: Probe, stop_signal: Signal) -> Process {
+    let process = Process::spawn_ending_with(command, stop_signal);
     process.wait_until("it is ready", || ready(port));
     process
 }

@@ -15,15 +15,14 @@ on_every_store!(
 );
 
 fn a_crash_is_seen_listed_resolved_and_replayed(site: Site) {
-    let launch = || site.launch().defaults(r#"lease = "1s""#);
-    let doomed = launch().start();
+    let doomed = site.launch().defaults(r#"lease = "1s""#).start();
     let request = doomed.post("pay-7").script(Script::new().held()).start();
     site.world.upstream.wait_for_runs(1);
     doomed.process.kill();
     assert!(request.try_finish().is_err());
     wait_until("the lease has lapsed", || site.record("pay-7")["state"] == "unknown");
 
-    let next = Watched::start(launch());
+    let next = Watched::start(site.launch());
     wait_until("the gauge shows the key", || next.metric("onceward_unknown_keys") == 1.0);
     next.proxy.post("pay-7").send().problem(500, "outcome_unknown");
     site.run(&["keys", "list", "--state", "unknown"]).exits(0).says("pay-7").says("POST /pay");

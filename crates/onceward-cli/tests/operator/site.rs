@@ -5,7 +5,7 @@ use std::process::{Command, Output, Stdio};
 
 use onceward::admin::KeyInfo;
 use onceward::{Engine, Error, Failure, Policy, Verdict};
-use onceward_servers::{PASSWORD, free_port};
+use onceward_servers::PASSWORD;
 use serde_json::Value;
 
 use crate::support::{Call, Launch, Proxy, RUNTIME, Script, World, new_key, onceward};
@@ -121,10 +121,8 @@ pub(crate) struct Watched {
 
 impl Watched {
     pub(crate) fn start(launch: Launch<'_>) -> Self {
-        let admin_port = free_port();
-        let proxy = launch.flag("admin", format!("127.0.0.1:{admin_port}")).start();
-        proxy.process.wait_for_port(admin_port);
-        Self { proxy, admin_port }
+        let proxy = launch.flag("admin", "127.0.0.1:0").start();
+        Self { admin_port: proxy.process.port_in_log("serving /live"), proxy }
     }
 
     pub(crate) fn admin(&self, path: &str) -> Call {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Version;
-use onceward_servers::{free_port, wait_until};
+use onceward_servers::wait_until;
 use rustls::pki_types::PrivateKeyDer;
 
 use crate::support::{Seen, Upstream, World, new_key};
@@ -131,7 +131,7 @@ fn tls_upstream(name: &str) -> (Upstream, String) {
     let builder = rustls::ServerConfig::builder().with_no_client_auth();
     let mut config = builder.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
     config.alpn_protocols = vec!["h2".into(), "http/1.1".into()];
-    (Upstream::listen(free_port(), Some(Arc::new(config).into()), Seen::script), made.cert.pem())
+    (Upstream::listen(0, Some(Arc::new(config).into()), Seen::script), made.cert.pem())
 }
 
 #[test]

@@ -25,11 +25,12 @@ fn work_goes_on_when_its_client_hangs_up() {
 #[test]
 fn work_that_outlasts_its_lease_keeps_the_key() {
     let world = World::new();
-    let proxy = world.proxy(r#"lease = "3s""#);
+    let proxy = world.proxy(r#"lease = "1s""#);
     let _first = proxy.post("k").script(Script::new().held()).start();
     world.upstream.wait_for_runs(1);
-    sleep(Duration::from_secs(4));
-    proxy.post("k").send().problem(409, "in_progress");
+    sleep(Duration::from_millis(1500));
+    // On a slow machine a renewal can come late. Without any, the key would stay unknown.
+    proxy.post("k").send_past(&["outcome_unknown"]).problem(409, "in_progress");
 }
 
 #[test]

@@ -14,7 +14,7 @@ use crate::support::{Launch, Proxy, Rest, Script, World, new_key};
 use crate::wire::{Wire, assert_has};
 
 const MIB: usize = 1 << 20;
-const LARGEST_BODY: usize = 32 * MIB;
+const MAX_BODY: usize = 32 * MIB;
 
 /// An allocation past 3 GiB fails, which ends the process. The limit counts address space, also what the allocator has
 /// given back to the system, so the tests judge by resident memory.
@@ -37,7 +37,7 @@ fn five_hundred_maximal_bodies_at_once_are_served_or_refused() {
     let world = World::new();
     let proxy = capped(&world).start();
     let before = proxy.post("before").send().fresh(201);
-    let body = Bytes::from(vec![b'x'; LARGEST_BODY]);
+    let body = Bytes::from(vec![b'x'; MAX_BODY]);
     let upload = |key: &str| proxy.post(key).header("content-type", "image/png").body(body.clone());
     let uploads: Vec<_> = (0..500).map(|key| upload(&key.to_string()).start()).collect();
     proxy.post("meanwhile").send_past(&["overloaded"]).fresh(201);
@@ -144,7 +144,7 @@ fn a_full_disk_refuses_new_work_and_loses_nothing() {
 fn stalled_clients_are_cut_off() {
     scope(|threads| {
         threads.spawn(a_dripping_body_times_out);
-        threads.spawn(connections_with_no_request_give_their_seats_up);
+        threads.spawn(connections_with_no_request_are_closed);
         threads.spawn(|| clients_that_never_read_give_their_buffers_up(false));
         threads.spawn(|| clients_that_never_read_give_their_buffers_up(true));
     });
@@ -167,7 +167,7 @@ fn a_dripping_body_times_out() {
     proxy.post("k").send().fresh(201);
 }
 
-fn connections_with_no_request_give_their_seats_up() {
+fn connections_with_no_request_are_closed() {
     let world = World::new();
     let proxy = capped(&world).flag("max-connections", "2").start();
     let [mut mute, mut halfway] = [(); 2].map(|()| Wire::to(proxy.port));

@@ -2,8 +2,6 @@
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
-use onceward_servers::free_port;
-
 use crate::support::World;
 use crate::wire::assert_has;
 
@@ -149,7 +147,7 @@ fn a_port_that_is_taken_or_its_own_upstream_is_refused() {
 #[test]
 fn listening_beyond_loopback_needs_a_store() {
     let world = World::new();
-    let launch = world.launch().without("store").flag("listen", format!("0.0.0.0:{}", free_port()));
+    let launch = world.launch().without("store").flag("listen", "0.0.0.0:0");
     assert_has(&launch.refusal(), &["needs `store`"]);
 }
 

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use onceward_servers::{free_port, wait_until};
+use onceward_servers::wait_until;
 
 pub(crate) struct Wire(BufReader<TcpStream>);
 
@@ -14,9 +14,9 @@ impl Wire {
     }
 
     fn on(stream: TcpStream) -> Self {
-        let patience = Some(Duration::from_secs(120));
+        let timeout = Some(Duration::from_secs(120));
         stream.set_nonblocking(false).and(stream.set_nodelay(true)).unwrap();
-        stream.set_read_timeout(patience).and(stream.set_write_timeout(patience)).unwrap();
+        stream.set_read_timeout(timeout).and(stream.set_write_timeout(timeout)).unwrap();
         Self(BufReader::new(stream))
     }
 
@@ -69,7 +69,7 @@ pub(crate) struct BareUpstream(TcpListener);
 
 impl BareUpstream {
     pub(crate) fn new() -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         Self(listener)
     }

@@ -17,7 +17,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::upstream::SCRIPT;
 use super::{RUNTIME, Script};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A request that can be sent any number of times.
 #[derive(Clone)]
@@ -92,7 +92,7 @@ impl Call {
     pub(crate) fn start(&self) -> Pending {
         let (progress, received) = watch::channel(0);
         let exchange = self.clone().exchange(progress);
-        let task = RUNTIME.spawn(async move { tokio::time::timeout(PATIENCE, exchange).await? });
+        let task = RUNTIME.spawn(async move { tokio::time::timeout(TIMEOUT, exchange).await? });
         Pending { task, received }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use onceward_servers::{Process, free_port};
+use onceward_servers::Process;
 use tempfile::TempDir;
 
 use super::{Call, Upstream, new_key};
@@ -57,19 +57,14 @@ impl World {
 
     /// A proxy of this upstream and store, yet to be started.
     pub(crate) fn launch(&self) -> Launch<'_> {
-        let port = free_port();
-        let launch =
-            Launch { world: self, port, flags: Vec::new(), variables: Vec::new(), under: Vec::new() };
-        let launch = launch.flag("listen", format!("127.0.0.1:{port}"));
-        launch.flag("upstream", self.upstream.url()).flag("store", &self.store)
+        let launch = Launch { world: self, flags: Vec::new(), variables: Vec::new(), under: Vec::new() };
+        launch.flag("listen", "127.0.0.1:0").flag("upstream", self.upstream.url()).flag("store", &self.store)
     }
 }
 
 #[must_use]
 pub(crate) struct Launch<'a> {
     world: &'a World,
-    /// Where it is expected to listen.
-    pub(crate) port: u16,
     flags: Vec<(&'static str, String)>,
     variables: Vec<(&'static str, String)>,
     under: Vec<String>,
@@ -109,9 +104,8 @@ impl Launch<'_> {
 
     #[track_caller]
     pub(crate) fn start(self) -> Proxy {
-        let proxy = Proxy { port: self.port, process: self.spawn() };
-        proxy.process.wait_for_port(proxy.port);
-        proxy
+        let process = self.spawn();
+        Proxy { port: process.port_in_log("the proxy is ready"), process }
     }
 
     /// Asserts that it fails at start-up, and gives what it printed.

@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use onceward_servers::{free_port, wait_until};
+use onceward_servers::wait_until;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
@@ -146,9 +146,10 @@ impl Upstream {
     }
 
     pub(crate) fn answering(script_for: impl Fn(&Seen) -> Script + Send + Sync + 'static) -> Self {
-        Self::listen(free_port(), None, script_for)
+        Self::listen(0, None, script_for)
     }
 
+    /// `port` is 0, or one that `free_port` has reserved.
     pub(crate) fn listen(
         port: u16,
         tls: Option<TlsAcceptor>,
@@ -157,6 +158,7 @@ impl Upstream {
         let (released, script_for) = (watch::Sender::new(false), Box::new(script_for));
         let state = Arc::new(State { seen: Mutex::default(), released, script_for });
         let listener = RUNTIME.block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+        let port = listener.local_addr().unwrap().port();
         Self { port, server: RUNTIME.spawn(accept(listener, tls, state.clone())), state }
     }
 

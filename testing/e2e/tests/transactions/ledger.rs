@@ -20,7 +20,7 @@ const ACCOUNTS: usize = 100;
 const OPENING_BALANCE: i64 = 1_000_000;
 /// Each is sent three times at once.
 const TRANSFERS_AT_ONCE: usize = 8;
-const LONGEST_STALL: Duration = Duration::from_secs(120);
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 struct Transfer {
     from: usize,
@@ -65,7 +65,7 @@ impl Clients {
                 Ok(other) => panic!("transfer {number} got {other:?}"),
                 Err(error) => _ = self.cut_off.fetch_add(u64::from(!error.is_connect()), Relaxed),
             }
-            assert!(started.elapsed() < LONGEST_STALL, "transfer {number} is stuck at {answer:?}");
+            assert!(started.elapsed() < STALL_TIMEOUT, "transfer {number} is stuck at {answer:?}");
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         unreachable!("the ports cycle")
@@ -97,7 +97,7 @@ async fn every_transfer_is_applied_exactly_once<S: Backend>() {
     plan.sort_unstable();
 
     let clients = Clients {
-        http: reqwest::Client::builder().no_proxy().timeout(LONGEST_STALL).build().unwrap(),
+        http: reqwest::Client::builder().no_proxy().timeout(STALL_TIMEOUT).build().unwrap(),
         ports: [free_port(), free_port()],
         finished: AtomicU64::new(0),
         cut_off: AtomicU64::new(0),

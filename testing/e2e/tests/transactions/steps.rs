@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use onceward::policy::OnConflict;
-use onceward::{Engine, Error, Policy, Refusal};
+use onceward::{Engine, Error, Policies, Policy, Refusal};
 use onceward_e2e::{Backend, Connection};
 use onceward_testkit::FaultyStore;
 use tokio::sync::Notify;
@@ -23,7 +23,7 @@ async fn checkout<S: Backend>(
     succeeds: bool,
     reserve: impl AsyncFnOnce(&mut Connection<S>) -> Result<i64, Fault>,
 ) -> Outcome {
-    let policy = Policy::new().lease(Duration::from_millis(500)).on_conflict(OnConflict::Wait);
+    let policy = Policy::new().on_conflict(OnConflict::Wait);
     let operation = bench.operation_with(policy).resumable();
     let call = operation.call("k").run(async |attempt| {
         let n =
@@ -59,7 +59,9 @@ async fn a_step_that_was_cut_off_runs_again<S: Backend>(bench: Bench<S>) {
 async fn a_step_that_committed_unrecorded_does_not_run_again<S: Backend>(bench: Bench<S>) {
     let (mut doomed, store) = (bench.neighbour().await, FaultyStore::new(bench.store.clone()));
     let faults = store.faults();
-    doomed.engine = Engine::new(store);
+    // Only this engine's lease has to lapse. The others keep the default, so that a slow machine can't make them lose it.
+    let short_lease = Policies::new().defaults(Policy::new().lease(Duration::from_millis(500)));
+    doomed.engine = Engine::builder(store).policies(short_lease).build().unwrap();
     let unrecorded = checkout(&doomed, true, async |db| {
         faults.down();
         effect::<S>(db, 1).await

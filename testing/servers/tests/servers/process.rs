@@ -55,3 +55,21 @@ fn a_server_and_its_folder_go_when_the_tests_are_killed() {
     victim.signal(Signal::Kill);
     wait_until("the server and its folder are gone", || !crate::listens(port) && !folder.exists());
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_reserved_port_refuses_connections_and_can_be_listened_on_again_and_again() {
+    let address = ("127.0.0.1", free_port());
+    let refusal = std::net::TcpStream::connect(address).unwrap_err();
+    assert_eq!(refusal.kind(), std::io::ErrorKind::ConnectionRefused);
+    drop(std::net::TcpListener::bind(address).unwrap());
+    // Another test's child process has a copy of that listener until it execs.
+    wait_until("it can be bound again", || std::net::TcpListener::bind(address).is_ok());
+}
+
+#[test]
+fn a_port_is_read_from_the_log_only_once_its_line_is_complete() {
+    let process =
+        shell("echo admin 127.0.0.1:1; printf 'ready at 127.0.0.1:80'; sleep 0.2; echo 80 to 127.0.0.1:2");
+    assert_eq!(process.port_in_log("ready"), 8080);
+}
