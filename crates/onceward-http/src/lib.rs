@@ -23,36 +23,26 @@
 //! With the feature `grpc` the same layer guards unary gRPC calls, in tonic's `Server::layer`. With the feature `actix`
 //! it is actix-web middleware too, for `App::wrap`.
 
-#[cfg(feature = "actix")]
-mod actix;
-mod binding;
-mod budget;
-mod builder;
-mod compression;
-mod extract;
-mod grpc;
-mod guard;
+// Each module imports only from those before it in this order: wire, route, protocol, request and response, flow,
+// layer, proxy. To follow a request, start at `flow/serve.rs`.
+mod flow;
 pub mod headers;
-mod hooks;
-mod key_space;
 mod layer;
-mod leased;
-mod patterns;
-mod problem;
+mod protocol;
+pub mod proxy;
 mod request;
 mod response;
-mod transactional;
+mod route;
+mod wire;
 
+pub use flow::{Attempt, Tx};
 #[cfg(feature = "actix")]
-pub use actix::{ActixIdempotency, ActixLayer};
-pub use binding::built_in_names;
-pub use builder::LayerBuilder;
-pub use extract::Attempt;
-pub use hooks::{Caller, Recipe, RecoveryRequest};
-pub use layer::{Guarded, Idempotency, IdempotencyLayer};
+pub use layer::{ActixIdempotency, ActixLayer};
+pub use layer::{
+    Idempotency, IdempotencyLayer, LayerBuilder, ResponseFuture, Transactional, TransactionalLayer,
+};
 pub use onceward::Verdict;
 pub use onceward::policy::Code;
-pub use problem::Problem;
-pub use request::RequestBody;
 pub use response::{ResponseBody, stored_response};
-pub use transactional::{Transactional, TransactionalLayer, Tx};
+pub use route::{Caller, Recipe, RecoveryRequest, built_in_names};
+pub use wire::{Problem, RequestBody};

@@ -59,7 +59,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     }
     let engine = builder.build()?;
     let layer = plan.layer(&engine, &config)?;
-    match layer.start(false).await {
+    match onceward_http::proxy::check_key_spaces(&layer, false).await {
         Ok(accepted) => _ = accepted?,
         Err(error) => tracing::warn!(%error, "the routes' key spaces could not be checked yet"),
     }

@@ -65,12 +65,11 @@ impl Plan {
 
     pub fn layer(&self, engine: &Engine, config: &Config) -> anyhow::Result<IdempotencyLayer> {
         let (for_auth, for_recovery) = (self.side_clients.clone(), self.side_clients.clone());
-        let mut layer = IdempotencyLayer::builder(engine)
-            .keys_optional()
-            .inner_timeout()
-            .only_layer()
-            .auth_client(move |source, request| for_auth.name_caller(source, request))
-            .recover_client(move |url, question| recover::ask(for_recovery.for_url(url), question));
+        let mut layer = onceward_http::proxy::configure(
+            IdempotencyLayer::builder(engine).keys_optional(),
+            move |source, request| for_auth.name_caller(source, request),
+            move |url, question| recover::ask(for_recovery.for_url(url), question),
+        );
         for route in &config.routes {
             layer = layer.route(&route.path, route.policy.clone());
         }

@@ -1,29 +1,28 @@
-//! In which key space a request runs while its route has, or has had, another.
+//! Lists the key spaces that may contain a request's record, after its route's `scope` or `operation` has changed.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use http::HeaderName;
 use http::request::Parts;
-use onceward::policy::PolicyError;
+use onceward::policy::Code;
 
-use super::{Refused, scope};
-use crate::guard::{Guard, Route, ScopeFrom, whole_uri};
-use crate::key_space::{OtherTable, ScopeKind, Space};
-use crate::{Code, Problem};
+use super::scope::{self, Rejection};
+use crate::route::{OtherTable, Route, ScopeFrom, ScopeKind, Space};
+use crate::wire::{Problem, original_uri};
 
 /// A request's key space.
 #[derive(Clone)]
-pub(super) struct Placement {
-    /// The route's own, if it is not set.
-    pub(super) operation: Option<String>,
-    pub(super) scope: Option<Bytes>,
-    /// Whether the route trusts that scope to name the caller. An earlier source may no longer be guarded.
-    pub(super) is_scoped: bool,
+pub(crate) struct Placement {
+    /// `None` stands for the route's own operation.
+    pub(crate) operation: Option<String>,
+    pub(crate) scope: Option<Bytes>,
+    /// Whether the route trusts that scope to name the caller. Clients may be able to forge an earlier source.
+    pub(crate) is_scoped: bool,
 }
 
 /// How a route finds a caller's name in another key space.
-enum Naming<'a> {
+enum ScopeLookup<'a> {
     Same,
     Unscoped,
     Header(HeaderName),
@@ -31,28 +30,28 @@ enum Naming<'a> {
     Unknown,
 }
 
-fn naming<'a>(route: &'a Route, own: &Space, other: &Space) -> Naming<'a> {
+fn scope_lookup<'a>(route: &'a Route, own: &Space, other: &Space) -> ScopeLookup<'a> {
     match &other.scope {
-        same if *same == own.scope => Naming::Same,
-        None => Naming::Unscoped,
-        Some(ScopeKind::Header(name)) if let Ok(name) = name.parse() => Naming::Header(name),
+        same if *same == own.scope => ScopeLookup::Same,
+        None => ScopeLookup::Unscoped,
+        Some(ScopeKind::Header(name)) if let Ok(name) = name.parse() => ScopeLookup::Header(name),
         Some(kind) => match &route.previous_scope {
             Some(source) if matches!(source, ScopeFrom::Hook(_)) || ScopeKind::of(source) == *kind => {
-                Naming::Previous(source)
+                ScopeLookup::Previous(source)
             }
-            _ => Naming::Unknown,
+            _ => ScopeLookup::Unknown,
         },
     }
 }
 
-/// All key spaces that may hold the request's record, oldest first, and which of them is the route's own.
-pub(super) async fn candidates(
+/// All key spaces that may contain the request's record, oldest first, and which of them is the route's own.
+pub(crate) async fn candidates(
     route: &Route,
     head: &Parts,
     own: Placement,
     others: &[OtherTable],
-) -> Result<(Vec<Placement>, usize), Refused> {
-    let (own_space, path) = (Space::of(route), whole_uri(head).path());
+) -> Result<(Vec<Placement>, usize), Rejection> {
+    let (own_space, path) = (Space::of(route), original_uri(head).path());
     for other in others {
         match unknown_scope(route, other, path) {
             Some(problem) if other.is_earlier => {
@@ -77,27 +76,28 @@ pub(super) async fn candidates(
     for space in of_tables(true).chain([&own_space]).chain(of_tables(false)) {
         spaces.extend((!spaces.contains(&space)).then_some(space));
     }
-    let mut namings = Vec::from_iter(spaces.iter().map(|space| (*space, naming(route, &own_space, space))));
+    let mut lookups =
+        Vec::from_iter(spaces.iter().map(|space| (*space, scope_lookup(route, &own_space, space))));
     // The store may not know of the previous scope, as when a closure has changed.
-    let is_noted = namings.iter().any(|(_, naming)| matches!(naming, Naming::Previous(_)));
+    let is_noted = lookups.iter().any(|(_, scope_lookup)| matches!(scope_lookup, ScopeLookup::Previous(_)));
     if let Some(source) = route.previous_scope.as_ref().filter(|_| !is_noted) {
-        namings.insert(0, (&own_space, Naming::Previous(source)));
+        lookups.insert(0, (&own_space, ScopeLookup::Previous(source)));
     }
 
     let (mut placements, mut own_index) = (Vec::new(), 0);
-    for (space, naming) in namings {
+    for (space, scope_lookup) in lookups {
         let operation = Some(space.operation.clone());
-        let scope = match naming {
-            Naming::Same => {
+        let scope = match scope_lookup {
+            ScopeLookup::Same => {
                 own_index = if *space == own_space { placements.len() } else { own_index };
                 placements.push(Placement { operation, ..own.clone() });
                 continue;
             }
-            Naming::Unscoped => Some(None),
-            Naming::Header(name) => scope::find_earlier(&ScopeFrom::Header(name), head).await?.map(Some),
-            Naming::Previous(source) => scope::find_earlier(source, head).await?.map(Some),
+            ScopeLookup::Unscoped => Some(None),
+            ScopeLookup::Header(name) => scope::find_earlier(&ScopeFrom::Header(name), head).await?.map(Some),
+            ScopeLookup::Previous(source) => scope::find_earlier(source, head).await?.map(Some),
             // Its instances mark their keys in the route's own space. No later one can be used without marking it.
-            Naming::Unknown => break,
+            ScopeLookup::Unknown => break,
         };
         placements.extend(scope.map(|scope| Placement { operation, scope, is_scoped: false }));
     }
@@ -105,25 +105,14 @@ pub(super) async fn candidates(
 }
 
 /// What is wrong, if the route could not find the records that another table has made for this path.
-fn unknown_scope(route: &Route, other: &OtherTable, path: &str) -> Option<String> {
-    let is_unknown = |space: &&Space| matches!(naming(route, &Space::of(route), space), Naming::Unknown);
+pub(crate) fn unknown_scope(route: &Route, other: &OtherTable, path: &str) -> Option<String> {
+    let is_unknown =
+        |space: &&Space| matches!(scope_lookup(route, &Space::of(route), space), ScopeLookup::Unknown);
     let kind =
         other.space_of(path).filter(is_unknown)?.scope.as_ref().filter(|_| route.settings().enabled)?;
     Some(format!(
         "it has also been served under the scope {}, and keys from then may still be kept. Set `previous_scope` to that \
          scope until they have expired",
-        kind.spelling()
+        kind.to_json()
     ))
-}
-
-/// Refuses routes that could not find the records of an earlier table.
-pub(crate) fn check_routes(guard: &Guard, others: &[OtherTable]) -> Result<(), PolicyError> {
-    for other in others.iter().filter(|other| other.is_earlier) {
-        for path in other.table.sample_paths().chain(guard.key_spaces.table.sample_paths()) {
-            if let Some(problem) = unknown_scope(&guard.routes_at(path)[0], other, path) {
-                return Err(PolicyError::new(format!("the path {path}"), problem));
-            }
-        }
-    }
-    Ok(())
 }

@@ -1,16 +1,30 @@
 //! Naming a request's caller.
 
 use bytes::Bytes;
+use http::Response;
 use http::request::Parts;
+use onceward::policy::Code;
 
-use super::Refused;
-use crate::guard::ScopeFrom;
-use crate::{Caller, Code, Problem};
+use crate::route::{Caller, ScopeFrom};
+use crate::wire::Problem;
+
+/// Why a request is refused before it reaches the engine.
+pub(crate) enum Rejection {
+    Problem(Problem),
+    /// The application gave this response when it was asked who the caller is.
+    Response(Box<Response<Bytes>>),
+}
+
+impl From<Problem> for Rejection {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
+    }
+}
 
 /// The caller's name, or the answer to a request that has none.
-pub(super) async fn find(source: &ScopeFrom, head: &Parts) -> Result<Bytes, Refused> {
+pub(crate) async fn find(source: &ScopeFrom, head: &Parts) -> Result<Bytes, Rejection> {
     let missing =
-        |cause: String| Refused::from(Problem::new(Code::ScopeMissing, format!("{cause}; nothing ran")));
+        |cause: String| Rejection::from(Problem::new(Code::ScopeMissing, format!("{cause}; nothing ran")));
     let scope = match source {
         ScopeFrom::Hook(hook) => hook(head).map(Bytes::from),
         ScopeFrom::Header(name) => {
@@ -22,7 +36,7 @@ pub(super) async fn find(source: &ScopeFrom, head: &Parts) -> Result<Bytes, Refu
         }
         ScopeFrom::Client(source, ask) => match ask(source, head).await {
             Caller::Named(name) => Some(name),
-            Caller::Refused(response) => return Err(Refused::Response(Box::new(response))),
+            Caller::Refused(response) => return Err(Rejection::Response(Box::new(response))),
             Caller::Unknown(problem) => return Err(problem.into()),
         },
     };
@@ -31,10 +45,10 @@ pub(super) async fn find(source: &ScopeFrom, head: &Parts) -> Result<Bytes, Refu
 }
 
 /// The caller's name in a key space that is no longer the route's. A request that it would refuse has no record there.
-pub(super) async fn find_earlier(source: &ScopeFrom, head: &Parts) -> Result<Option<Bytes>, Refused> {
+pub(super) async fn find_earlier(source: &ScopeFrom, head: &Parts) -> Result<Option<Bytes>, Rejection> {
     match find(source, head).await {
         Ok(scope) => Ok(Some(scope)),
-        Err(Refused::Problem(problem)) if problem.code() == Code::AuthUnavailable => Err(problem.into()),
+        Err(Rejection::Problem(problem)) if problem.code() == Code::AuthUnavailable => Err(problem.into()),
         Err(_) => Ok(None),
     }
 }

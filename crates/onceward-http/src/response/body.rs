@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use http::HeaderMap;
+use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use onceward::BoxError;
 
-use super::stream::Outlet;
-use crate::headers::{IDEMPOTENCY_OUTCOME, remove_in_order};
+use super::stream::StreamReceiver;
+use crate::wire::{FullBody, IDEMPOTENCY_OUTCOME, remove_in_order};
 
 /// The body of a response from the layer: the handler's, a replay's or the layer's own.
 #[derive(Debug)]
@@ -18,49 +18,30 @@ pub struct ResponseBody<B>(Kind<B>);
 #[derive(Debug)]
 enum Kind<B> {
     PassedOn(B),
-    Whole(Whole),
-    Streamed(Outlet),
-}
-
-/// A body that is all in memory.
-#[derive(Debug)]
-pub(crate) struct Whole {
-    pub(crate) data: Bytes,
-    pub(crate) trailers: Option<Box<HeaderMap>>,
-}
-
-impl Whole {
-    pub(crate) fn next_frame(&mut self) -> Option<Frame<Bytes>> {
-        if self.data.is_empty() {
-            self.trailers.take().map(|trailers| Frame::trailers(*trailers))
-        } else {
-            Some(Frame::data(std::mem::take(&mut self.data)))
-        }
-    }
-
-    pub(crate) fn is_end(&self) -> bool {
-        self.data.is_empty() && self.trailers.is_none()
-    }
+    Full(FullBody),
+    Streamed(StreamReceiver),
 }
 
 impl<B> ResponseBody<B> {
     /// A body of these bytes.
     pub fn whole(data: Bytes) -> Self {
-        Whole { data, trailers: None }.into()
+        FullBody { data, trailers: None }.into()
     }
 
-    pub(super) fn passed_on(body: B) -> Self {
-        Self(Kind::PassedOn(body))
-    }
-
-    pub(super) fn streamed(outlet: Outlet) -> Self {
-        Self(Kind::Streamed(outlet))
+    pub(super) fn streamed(receiver: StreamReceiver) -> Self {
+        Self(Kind::Streamed(receiver))
     }
 }
 
-impl<B> From<Whole> for ResponseBody<B> {
-    fn from(whole: Whole) -> Self {
-        Self(Kind::Whole(whole))
+impl<B> From<FullBody> for ResponseBody<B> {
+    fn from(whole: FullBody) -> Self {
+        Self(Kind::Full(whole))
+    }
+}
+
+impl<B> From<Bytes> for ResponseBody<B> {
+    fn from(data: Bytes) -> Self {
+        Self::whole(data)
     }
 }
 
@@ -87,15 +68,15 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
                     frame
                 })
             }
-            Kind::Whole(whole) => Poll::Ready(whole.next_frame().map(Ok)),
-            Kind::Streamed(outlet) => outlet.poll_frame(context),
+            Kind::Full(whole) => Poll::Ready(whole.next_frame().map(Ok)),
+            Kind::Streamed(receiver) => receiver.poll_frame(context),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
             Kind::PassedOn(body) => body.is_end_stream(),
-            Kind::Whole(whole) => whole.is_end(),
+            Kind::Full(whole) => whole.is_end(),
             Kind::Streamed(_) => false,
         }
     }
@@ -104,8 +85,14 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
         match &self.0 {
             Kind::PassedOn(body) => body.size_hint(),
             // With a known length HTTP/1.1 is not chunked, and has no place for trailers.
-            Kind::Whole(Whole { data, trailers: None }) => SizeHint::with_exact(data.len() as u64),
-            Kind::Whole(_) | Kind::Streamed(_) => SizeHint::new(),
+            Kind::Full(FullBody { data, trailers: None }) => SizeHint::with_exact(data.len() as u64),
+            Kind::Full(_) | Kind::Streamed(_) => SizeHint::new(),
         }
     }
+}
+
+/// The response to a request that is not guarded.
+pub(crate) fn passed_on<B>(mut response: Response<B>) -> Response<ResponseBody<B>> {
+    remove_in_order(response.headers_mut(), &IDEMPOTENCY_OUTCOME);
+    response.map(|body| ResponseBody(Kind::PassedOn(body)))
 }

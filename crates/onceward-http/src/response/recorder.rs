@@ -6,31 +6,38 @@ use http::Response;
 use http_body::Body;
 use onceward::BoxError;
 use onceward::raw::{Custody, Ending, LeasedWith, Stored};
+use tokio::time::timeout;
 
+use super::body::ResponseBody;
+use super::recording::{BodyEvent, Recording};
 use super::stored::{note, status_of};
-use super::{Piece, Recording, ResponseBody, Stream};
-use crate::budget::{Account, Charge, SMALL_BODY};
-use crate::guard::Route;
+use super::stream::ResponseStream;
+use crate::protocol::Endpoint;
+use crate::wire::{Charge, ResponseBudget, SMALL_BODY};
 
-pub(crate) enum Recorded<B> {
+pub(crate) enum Recorded<'a, B> {
     /// The body was ready at once, so the response leaves only after its ending is written.
-    Whole(Ending, Response<ResponseBody<B>>),
+    Full(Ending, Response<ResponseBody<B>>),
     /// The response leaves now, and its body follows as the stream runs.
-    Streaming(Response<ResponseBody<B>>, Box<Stream<B>>),
+    Streaming(Response<ResponseBody<B>>, Box<ResponseStream<'a, B>>),
 }
 
 /// The leased mode, with the record counted against the budget until the store has it.
-pub(crate) fn leased(account: &Account) -> LeasedWith {
-    LeasedWith(Box::new(Unwritten { has_room: account.has_room(), charge: account.charge(), status: None }))
+pub(crate) fn leased_mode(account: &ResponseBudget) -> LeasedWith {
+    LeasedWith(Box::new(PendingRecord {
+        has_room: account.has_room(),
+        charge: account.charge(),
+        status: None,
+    }))
 }
 
-struct Unwritten {
+struct PendingRecord {
     has_room: bool,
     charge: Charge,
     status: Option<u16>,
 }
 
-impl Custody for Unwritten {
+impl Custody for PendingRecord {
     fn has_room(&self) -> bool {
         self.has_room
     }
@@ -45,40 +52,44 @@ impl Custody for Unwritten {
     }
 }
 
-pub(crate) async fn record<B>(account: &Account, route: &Route, response: Response<B>) -> Recorded<B>
+pub(crate) async fn record<'a, B>(
+    endpoint: Endpoint<'a>,
+    account: &ResponseBudget,
+    response: Response<B>,
+) -> Recorded<'a, B>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
 {
     let (mut head, mut body) = response.into_parts();
-    let mut recording = Recording::start(account.charge(), route, &mut head, &body);
-    // With no body to hold back, the head itself is the end of the response.
-    let head_is_all = recording.looks_complete();
+    let mut recording = Recording::start(endpoint, account.charge(), &mut head, &body);
+    // With no body to delay, the head itself is the end of the response.
+    let is_head_only = recording.looks_complete();
     let unfinished = loop {
-        let piece = if head_is_all {
-            let late = |_| Piece::Broken("the body did not end".into());
+        let event = if is_head_only {
+            let late = |_| BodyEvent::Broken("the body did not end".into());
             Some(
-                tokio::time::timeout(route.settings().timeout, recording.next(&mut body))
+                timeout(endpoint.route.settings().timeout, recording.next(&mut body))
                     .await
                     .unwrap_or_else(late),
             )
         } else {
             recording.next(&mut body).now_or_never()
         };
-        match piece {
-            Some(Piece::Data(data)) if recording.received <= SMALL_BODY as u64 => drop(recording.push(data)),
-            Some(Piece::End) => {
-                let (ending, whole, charge) = recording.finish(&route.operation);
-                return Recorded::Whole(ending, Response::from_parts(head, whole.charged(charge).into()));
+        match event {
+            Some(BodyEvent::Data(data)) if recording.received <= SMALL_BODY as u64 => {
+                drop(recording.push(data))
             }
-            Some(Piece::Broken(_)) if head_is_all => {
-                return Recorded::Whole(
-                    recording.broken(),
-                    Response::from_parts(head, ResponseBody::default()),
-                );
+            Some(BodyEvent::End) => {
+                let (ending, body) = recording.finish();
+                return Recorded::Full(ending, Response::from_parts(head, body.into()));
+            }
+            Some(BodyEvent::Broken(_)) if is_head_only => {
+                let response = Response::from_parts(head, ResponseBody::default());
+                return Recorded::Full(recording.broken(), response);
             }
             unfinished => break unfinished,
         }
     };
-    let (stream, outlet) = Stream::new(route, account.clone(), recording, body, unfinished);
-    Recorded::Streaming(Response::from_parts(head, ResponseBody::streamed(outlet)), Box::new(stream))
+    let (stream, receiver) = ResponseStream::new(account.clone(), recording, body, unfinished);
+    Recorded::Streaming(Response::from_parts(head, ResponseBody::streamed(receiver)), Box::new(stream))
 }

@@ -1,35 +1,33 @@
 //! A response as it is stored: the format byte, then status, headers and trailers in postcard's encoding, then the
 //! body. The note of a response that was not stored is its status, in two big-endian bytes.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::request::Parts;
 use http::{Response, StatusCode};
 use onceward::raw::Stored;
 use onceward::{Doubt, Error, Operation};
 use serde_bytes::Bytes as ByteSlice;
 
-use super::Whole;
-use crate::Problem;
-use crate::budget::{Budget, Charge, SMALL_BODY};
-use crate::grpc::{self, Protocol};
-use crate::headers::{IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, is_hop_by_hop, remove_in_order};
+use crate::protocol::{Endpoint, Replay, reports_failure, take_trailers};
+use crate::wire::{
+    Charge, FullBody, IDEMPOTENCY_OUTCOME, IDEMPOTENT_REPLAYED, Problem, SMALL_BODY, is_hop_by_hop,
+    remove_in_order,
+};
 
 const FORMAT: u8 = 1;
 
-type Fields<'a> = smallvec::SmallVec<[(&'a ByteSlice, &'a ByteSlice); 8]>;
+type StoredFields<'a> = smallvec::SmallVec<[(&'a ByteSlice, &'a ByteSlice); 8]>;
 
 /// The record of this response, for settling an unknown key with
-/// [`Admin::resolve`](onceward::admin::Admin::resolve). A gRPC reply has its content type, and its framed message as
-/// the body.
+/// [`Admin::resolve`](onceward::admin::Admin::resolve). The response has the content type and the
+/// framing of its protocol.
 pub fn stored_response(response: &Response<Bytes>) -> Stored {
     let mut headers = response.headers().clone();
     // It was not measured by a server, and a wrong one would break each replay.
     remove_in_order(&mut headers, &http::header::CONTENT_LENGTH);
     remove_in_order(&mut headers, &IDEMPOTENCY_OUTCOME);
-    let trailers =
-        (Protocol::of(&headers) == Protocol::Grpc).then(|| grpc::status::split_off_trailers(&mut headers));
+    let trailers = take_trailers(&mut headers);
     StoredHead::new(response.status(), &headers, response.body().len())
         .finish(trailers.as_ref(), response.body())
 }
@@ -67,14 +65,14 @@ impl StoredHead {
     pub(super) fn new(status: StatusCode, headers: &HeaderMap, expected_body: usize) -> Self {
         let mut encoded = Vec::with_capacity(48 * headers.len() + 8 + expected_body.min(SMALL_BODY));
         append(&(FORMAT, status.as_u16(), storable(headers)), &mut encoded);
-        Self { is_failure: status.as_u16() >= 400 || grpc::status::is_error(headers), encoded }
+        Self { is_failure: status.as_u16() >= 400 || reports_failure(headers), encoded }
     }
 
     pub(super) fn finish(mut self, trailers: Option<&HeaderMap>, body: &[u8]) -> Stored {
         append(&trailers.map(storable), &mut self.encoded);
         self.encoded.reserve_exact(body.len());
         self.encoded.extend_from_slice(body);
-        if self.is_failure || trailers.is_some_and(grpc::status::is_error) {
+        if self.is_failure || trailers.is_some_and(reports_failure) {
             Stored::Failure(self.encoded.into())
         } else {
             Stored::Value(self.encoded.into())
@@ -86,7 +84,7 @@ fn append(value: &impl serde::Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out).expect("plain fields always fit a vector");
 }
 
-fn storable(headers: &HeaderMap) -> Fields<'_> {
+fn storable(headers: &HeaderMap) -> StoredFields<'_> {
     let is_for_first_caller = |name: &HeaderName| {
         matches!(
             name.as_str(),
@@ -103,24 +101,22 @@ fn storable(headers: &HeaderMap) -> Fields<'_> {
     kept.map(|(name, value)| (ByteSlice::new(name.as_ref()), ByteSlice::new(value.as_bytes()))).collect()
 }
 
-pub(crate) fn replay(stored: &Stored, budget: &Arc<Budget>) -> Result<Response<Whole>, Problem> {
+pub(crate) fn replay(endpoint: Endpoint, stored: &Stored, retry: &Parts) -> Result<Replay, Problem> {
     if let Stored::Omitted(_) = stored {
         return Err(Problem::not_stored(status_of(stored)));
     }
-    let bytes = Charge::cover(budget, stored.bytes().clone())?;
-    let unreadable = || {
-        Error::MayHaveRun(Doubt::Unreadable(
-            "its result is not an HTTP response that this version knows".into(),
-        ))
-    };
-    Ok(decode(&bytes).ok_or_else(unreadable)?)
+    let bytes = Charge::cover(endpoint.budget, stored.bytes().clone())?;
+    let cause = "its result is not an HTTP response that this version knows";
+    let mut response = decode(&bytes).ok_or_else(|| Error::MayHaveRun(Doubt::Unreadable(cause.into())))?;
+    endpoint.protocol.adapt_replay(endpoint, retry, &mut response)?;
+    Ok(response)
 }
 
-fn decode(stored: &Bytes) -> Option<Response<Whole>> {
+fn decode(stored: &Bytes) -> Option<Response<FullBody>> {
     let encoded = stored.strip_prefix(&[FORMAT])?;
     let ((status, headers, trailers), body) =
-        postcard::take_from_bytes::<(u16, Fields, Option<Fields>)>(encoded).ok()?;
-    let map = |fields: Fields<'_>| {
+        postcard::take_from_bytes::<(u16, StoredFields, Option<StoredFields>)>(encoded).ok()?;
+    let map = |fields: StoredFields<'_>| {
         let mut map = HeaderMap::try_with_capacity(fields.len() + 2).ok()?;
         for (name, value) in fields {
             let value = HeaderValue::from_maybe_shared(stored.slice_ref(value)).ok()?;
@@ -132,7 +128,7 @@ fn decode(stored: &Bytes) -> Option<Response<Whole>> {
         Some(trailers) => Some(Box::new(map(trailers)?)),
         None => None,
     };
-    let mut response = Response::new(Whole { data: stored.slice_ref(body), trailers });
+    let mut response = Response::new(FullBody { data: stored.slice_ref(body), trailers });
     *response.status_mut() = StatusCode::from_u16(status).ok().filter(|status| !status.is_informational())?;
     *response.headers_mut() = map(headers)?;
     response.headers_mut().try_insert(IDEMPOTENT_REPLAYED, HeaderValue::from_static("true")).ok()?;

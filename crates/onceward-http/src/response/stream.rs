@@ -1,4 +1,7 @@
-//! A response that flows to the first caller as it comes, and is recorded on the way.
+//! Streams a response to the first caller while it is recorded.
+//!
+//! The handler's body is read into a bounded queue, whether or not the client is still there. Its end is queued only
+//! after the store has the result, so a client that has seen the end can rely on a replay.
 
 use std::convert::Infallible;
 use std::future::pending;
@@ -10,85 +13,77 @@ use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame};
 use onceward::raw::Ending;
-use onceward::{Attempt, BoxError, Operation};
+use onceward::{Attempt, BoxError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Piece, Recording};
-use crate::budget::{Account, Charge, SMALL_BODY};
-use crate::guard::Route;
+use super::recording::{BodyEvent, Recording};
+use crate::wire::{Charge, ResponseBudget, SMALL_BODY};
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
 const CHUNK_OVERHEAD: usize = 64;
 /// How long a body that trickles on, such as events with a heartbeat, is recorded after its client has left.
-const LONGEST_WITHOUT_CLIENT: Duration = Duration::from_secs(600);
+const MAX_TIME_WITHOUT_CLIENT: Duration = Duration::from_secs(600);
 /// A short `timeout` is meant for the handler, and must not cut off a client that pauses.
-const LEAST_READER_PATIENCE: Duration = Duration::from_secs(30);
+const MIN_SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
-enum Message {
-    /// With the room that it takes in the client's queue, and in the budget.
+enum Queued {
+    /// Data, with the room that it takes in the client's queue, and in the budget.
     Data(Bytes, Option<OwnedSemaphorePermit>, Charge),
     Trailers(Box<HeaderMap>),
     End,
     Broken(BoxError),
 }
 
-/// Reads the handler's body to its end, whatever the client does, and holds that end back as a [`Tail`].
-pub(crate) struct Stream<B> {
-    operation: Operation,
-    /// How long the body may be silent before the key is unknown.
-    stall_timeout: Option<Duration>,
-    recording: Recording,
+/// Reads the handler's body to its end, whatever the client does, and keeps that end back as a [`StreamEnd`].
+pub(crate) struct ResponseStream<'a, B> {
+    recording: Recording<'a>,
     body: B,
     /// A piece that was read before the stream was made.
-    ahead: Option<Piece>,
+    ahead: Option<BodyEvent>,
     client: Client,
 }
 
 /// The end of a stream, which its client may see only once the key's ending is recorded.
-pub(crate) struct Tail {
+pub(crate) struct StreamEnd {
     client: Client,
     /// The last data and the trailers, or why the body broke.
     end: Result<(Bytes, Option<Box<HeaderMap>>), BoxError>,
 }
 
 struct Client {
-    /// Gone when the client is.
-    queue: Option<mpsc::UnboundedSender<Message>>,
+    /// It is `None` once the client has been cut off.
+    queue: Option<mpsc::UnboundedSender<Queued>>,
     room: Arc<Semaphore>,
     window: usize,
-    account: Account,
-    patience: Duration,
+    account: ResponseBudget,
+    send_timeout: Duration,
 }
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
+impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseStream<'a, B> {
     pub(super) fn new(
-        route: &Route,
-        account: Account,
-        recording: Recording,
+        account: ResponseBudget,
+        recording: Recording<'a>,
         body: B,
-        ahead: Option<Piece>,
-    ) -> (Self, Outlet) {
-        let (operation, stall_timeout) = (route.operation.clone(), route.handler_timeout);
-        let (queue, messages) = mpsc::unbounded_channel();
+        ahead: Option<BodyEvent>,
+    ) -> (Self, StreamReceiver) {
+        let (settings, (queue, messages)) = (recording.endpoint.route.settings(), mpsc::unbounded_channel());
         // A response that can be stored never waits for its client.
-        let window = operation.settings().response_limit + SMALL_BODY;
+        let window = settings.response_limit + SMALL_BODY;
         let room = Arc::new(Semaphore::new(window));
-        let patience = operation.settings().timeout.max(LEAST_READER_PATIENCE);
-        let client = Client { queue: Some(queue), room, window, account, patience };
-        (
-            Self { operation, stall_timeout, recording, body, ahead, client },
-            Outlet { messages, failure: None, ended: false },
-        )
+        let send_timeout = settings.timeout.max(MIN_SEND_TIMEOUT);
+        let client = Client { queue: Some(queue), room, window, account, send_timeout };
+        (Self { recording, body, ahead, client }, StreamReceiver { messages, failure: None, ended: false })
     }
 
-    pub(crate) async fn run(mut self, attempt: Attempt) -> (Ending, Tail) {
-        let patience = self.operation.settings().timeout;
+    pub(crate) async fn run(mut self, attempt: Attempt) -> (Ending, StreamEnd) {
+        let route = self.recording.endpoint.route;
+        let idle_timeout = route.settings().timeout;
         let mut unsent = self.recording.so_far();
         let mut give_up_at: Option<Instant> = None;
         let outcome = loop {
-            let is_needed = self.recording.will_be_stored(&self.operation);
+            let is_needed = self.recording.will_be_stored();
             if !is_needed {
                 self.recording.stop_buffering();
             }
@@ -96,21 +91,21 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
                 self.client.send(std::mem::take(&mut unsent), is_needed).await;
             }
             if self.client.is_gone() {
-                give_up_at.get_or_insert_with(|| Instant::now() + patience.max(LONGEST_WITHOUT_CLIENT));
+                give_up_at.get_or_insert_with(|| Instant::now() + idle_timeout.max(MAX_TIME_WITHOUT_CLIENT));
             }
-            let piece = match self.ahead.take() {
-                Some(piece) => piece,
+            let event = match self.ahead.take() {
+                Some(event) => event,
                 None => tokio::select! {
                     biased;
-                    () = self.client.long_gone(patience, give_up_at) => {
-                        Piece::Broken("the client has left, and the body did not end in time".into())
+                    () = self.client.abandoned(idle_timeout, give_up_at) => {
+                        BodyEvent::Broken("the client has left, and the body did not end in time".into())
                     }
-                    piece = self.recording.next(&mut self.body) => piece,
-                    never = end_lease_after(self.stall_timeout, &attempt) => match never {},
+                    event = self.recording.next(&mut self.body) => event,
+                    never = end_lease_after(route.handler_timeout, &attempt) => match never {},
                 },
             };
-            match piece {
-                Piece::Data(data) => {
+            match event {
+                BodyEvent::Data(data) => {
                     // Data past the announced length is nothing that a client would read.
                     if !self.recording.looks_complete() {
                         self.recording.push(data.clone());
@@ -118,41 +113,41 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Stream<B> {
                     }
                     tokio::task::coop::consume_budget().await;
                 }
-                Piece::End => break Ok(()),
-                Piece::Broken(error) => break Err(error),
+                BodyEvent::End => break Ok(()),
+                BodyEvent::Broken(error) => break Err(error),
             }
         };
         drop(self.body);
         match outcome {
             Ok(()) => {
-                let (ending, whole, _charge) = self.recording.finish(&self.operation);
-                (ending, Tail { client: self.client, end: Ok((unsent, whole.trailers)) })
+                let (ending, body) = self.recording.finish();
+                (ending, StreamEnd { client: self.client, end: Ok((unsent, body.trailers)) })
             }
-            Err(error) => (self.recording.broken(), Tail { client: self.client, end: Err(error) }),
+            Err(error) => (self.recording.broken(), StreamEnd { client: self.client, end: Err(error) }),
         }
     }
 }
 
-/// The body is still read afterwards, and its result counts if it comes.
-async fn end_lease_after(silence: Option<Duration>, attempt: &Attempt) -> Infallible {
-    if let Some(silence) = silence {
-        sleep(silence).await;
+/// Makes the key unknown if the body is idle this long. The body is still read, and its result counts if it comes.
+async fn end_lease_after(idle: Option<Duration>, attempt: &Attempt) -> Infallible {
+    if let Some(idle) = idle {
+        sleep(idle).await;
         attempt.end_lease().await;
     }
     pending().await
 }
 
-impl Tail {
+impl StreamEnd {
     pub(crate) async fn send(mut self) {
         match self.end {
             Ok((data, trailers)) => {
                 self.client.send(data, true).await;
                 if let Some(trailers) = trailers {
-                    self.client.tell(Message::Trailers(trailers));
+                    self.client.enqueue(Queued::Trailers(trailers));
                 }
-                self.client.tell(Message::End);
+                self.client.enqueue(Queued::End);
             }
-            Err(error) => self.client.tell(Message::Broken(error)),
+            Err(error) => self.client.enqueue(Queued::Broken(error)),
         }
     }
 }
@@ -162,15 +157,15 @@ impl Client {
         self.queue.as_ref().is_none_or(mpsc::UnboundedSender::is_closed)
     }
 
-    /// Ends `patience` after the later of now and the client's leaving, or at `give_up_at` if that is sooner.
-    async fn long_gone(&self, patience: Duration, give_up_at: Option<Instant>) {
+    /// Ends `idle_timeout` after the later of now and the client's leaving, or at `give_up_at` if that is sooner.
+    async fn abandoned(&self, idle_timeout: Duration, give_up_at: Option<Instant>) {
         if let Some(at) = give_up_at {
-            return sleep_until(at.min(Instant::now() + patience)).await;
+            return sleep_until(at.min(Instant::now() + idle_timeout)).await;
         }
         if let Some(queue) = &self.queue {
             queue.closed().await;
         }
-        sleep(patience).await;
+        sleep(idle_timeout).await;
     }
 
     /// Queues data when there is room. A client that takes nothing for too long is cut off.
@@ -180,7 +175,7 @@ impl Client {
         }
         let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, self.account.charge());
         charge.raise_to(size);
-        // Asking for the whole window holds the handler to its client's pace, one chunk at a time.
+        // Asking for the whole window slows the handler to its client's pace, one chunk at a time.
         let cost = if may_run_ahead || !self.account.budget().is_tight() {
             size.min(self.window)
         } else {
@@ -188,8 +183,8 @@ impl Client {
         };
         loop {
             let free = self.room.available_permits();
-            match timeout(self.patience, self.room.clone().acquire_many_owned(cost as u32)).await {
-                Ok(room) => return self.tell(Message::Data(data, room.ok(), charge)),
+            match timeout(self.send_timeout, self.room.clone().acquire_many_owned(cost as u32)).await {
+                Ok(room) => return self.enqueue(Queued::Data(data, room.ok(), charge)),
                 Err(_) if self.room.available_permits() > free => {}
                 Err(_) => break,
             }
@@ -197,22 +192,22 @@ impl Client {
         self.queue = None;
     }
 
-    fn tell(&self, message: Message) {
+    fn enqueue(&self, message: Queued) {
         if let Some(queue) = &self.queue {
             let _ = queue.send(message);
         }
     }
 }
 
-/// The client's end of a [`Stream`].
+/// The client's end of a [`ResponseStream`].
 #[derive(Debug)]
-pub(super) struct Outlet {
-    messages: mpsc::UnboundedReceiver<Message>,
+pub(super) struct StreamReceiver {
+    messages: mpsc::UnboundedReceiver<Queued>,
     failure: Option<BoxError>,
     ended: bool,
 }
 
-impl Outlet {
+impl StreamReceiver {
     pub(super) fn poll_frame(
         &mut self,
         context: &mut Context<'_>,
@@ -221,12 +216,12 @@ impl Outlet {
             return Poll::Ready(self.failure.take().map(Err));
         }
         match ready!(self.messages.poll_recv(context)) {
-            Some(Message::Data(data, _room, charge)) => {
+            Some(Queued::Data(data, _room, charge)) => {
                 return Poll::Ready(Some(Ok(Frame::data(charge.attach(data)))));
             }
-            Some(Message::Trailers(trailers)) => return Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),
-            Some(Message::End) => {}
-            Some(Message::Broken(error)) => self.failure = Some(error),
+            Some(Queued::Trailers(trailers)) => return Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),
+            Some(Queued::End) => {}
+            Some(Queued::Broken(error)) => self.failure = Some(error),
             None => self.failure = Some("the response was cut off".into()),
         }
         self.ended = true;

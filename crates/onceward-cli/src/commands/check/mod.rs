@@ -116,7 +116,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
 
 async fn key_spaces(plan: &Plan, config: &Config) -> anyhow::Result<(Status, String)> {
     let engine = onceward_proxy::setup::open_engine(config).await?.sweeps(false).build()?;
-    Ok(match plan.layer(&engine, config)?.start(true).await?? {
+    Ok(match onceward_http::proxy::check_key_spaces(&plan.layer(&engine, config)?, true).await?? {
         0 => (Status::Ok, "the store knows of no others".into()),
         _ => (Status::Ok, "keys that were made under other routes or scopes are still found".into()),
     })

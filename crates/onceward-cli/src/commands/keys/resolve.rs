@@ -1,14 +1,12 @@
 //! `onceward keys resolve`.
 
-use std::future::pending;
 use std::time::Duration;
 
 use clap::Args;
-use http::Request;
 use onceward::admin::{Filter, KeyInfo, KeyState};
-use onceward::policy::{Settings, Size, Span};
+use onceward::policy::{PolicyError, Settings, Size, Span};
 use onceward::{Engine, Operation, Policy};
-use onceward_http::IdempotencyLayer;
+use onceward_http::proxy::RoutePatterns;
 use serde_json::json;
 
 use super::answer::Answer;
@@ -101,25 +99,23 @@ fn require_right_kind(info: &KeyInfo, answer: &Answer, step: Option<&str>) -> an
     Err(Exit::Refused.because(problem))
 }
 
-/// Asks a layer with the config's routes, so that a path is matched just as the proxy does.
+/// The settings of the key's route, which is matched just as the proxy does.
 fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Result<Settings> {
     let mut settings = engine.policies().resolve("defaults", &Policy::new())?;
     let Some((_, path)) = request_line(info) else { return Ok(settings) };
-    let layer =
-        IdempotencyLayer::builder(engine).auth_client(|_, _| pending()).recover_client(|_, _| pending());
-    let layer =
-        config.routes.iter().fold(layer, |layer, route| layer.route(&route.path, route.policy.clone()));
-    let layer = layer.build()?;
-    match Request::post(path).body(()) {
-        Ok(request) if info.route.len() < onceward::raw::Request::LONGEST_ROUTE => {
-            settings = layer.settings(&request.into_parts().0).clone();
-        }
+    let is_complete = info.route.len() < onceward::raw::Request::LONGEST_ROUTE;
+    let (mut patterns, mut routes) = (RoutePatterns::default(), Vec::new());
+    for route in &config.routes {
+        let place = format!("route {:?}", route.path);
+        let own = engine.policies().resolve(&place, &route.policy)?;
+        patterns.push(&route.path, own.enabled).map_err(|problem| PolicyError::new(place, problem))?;
+        routes.push(own);
+    }
+    if !is_complete {
         // A path that was cut short may be any route's, and only too short a ttl can lead to a second run.
-        _ => {
-            for route in &config.routes {
-                settings.ttl = settings.ttl.max(engine.policies().resolve("route", &route.policy)?.ttl);
-            }
-        }
+        settings.ttl = routes.iter().map(|route| route.ttl).fold(settings.ttl, Duration::max);
+    } else if let Some(index) = patterns.find(path) {
+        settings = routes.swap_remove(index);
     }
     Ok(settings)
 }

@@ -7,6 +7,7 @@ use http::Method;
 use onceward::admin::{Filter, KeyInfo, KeyPage, KeyState};
 use onceward::policy::Span;
 use onceward::{Clock, Engine, SystemClock, Timestamp};
+use onceward_http::proxy::RoutePatterns;
 
 use crate::commands::Exit;
 
@@ -31,7 +32,7 @@ pub(super) struct Selection {
 
 #[derive(Clone)]
 enum Route {
-    Path(Option<Method>, Arc<matchit::Router<()>>),
+    Path(Option<Method>, Arc<RoutePatterns>),
     Group(String),
 }
 
@@ -43,12 +44,9 @@ impl Route {
             _ if text.trim().starts_with('/') => (None, text.trim()),
             _ => return Ok(Self::Group(text.into())),
         };
-        if path.contains('?') || path.split('/').any(|segment| segment.starts_with([':', '*'])) {
-            return Err("a path has no query, and names its variables as /payments/{id} or /{*rest}".into());
-        }
-        let mut router = matchit::Router::new();
-        router.insert(path, ()).map_err(|error| error.to_string())?;
-        Ok(Self::Path(method, Arc::new(router)))
+        let mut patterns = RoutePatterns::default();
+        patterns.push(path, true)?;
+        Ok(Self::Path(method, Arc::new(patterns)))
     }
 }
 
@@ -115,8 +113,8 @@ impl Selection {
             wanted.as_ref().is_none_or(|wanted| request.is_some_and(|(method, _)| wanted == method))
         };
         let has_route = self.route.as_ref().is_none_or(|route| match route {
-            Route::Path(method, router) => {
-                has_method(method) && request.is_some_and(|(_, path)| router.at(path).is_ok())
+            Route::Path(method, patterns) => {
+                has_method(method) && request.is_some_and(|(_, path)| patterns.matches_exactly(path))
             }
             Route::Group(group) => *group == info.route,
         });

@@ -217,7 +217,7 @@ async fn a_scope_header_that_names_two_callers_is_refused(framework: Framework) 
 async fn an_auth_client_names_or_refuses_the_caller(framework: Framework) {
     let policy = serde_json::from_str(r#"{"scope": {"auth_url": "http://127.0.0.1/me"}}"#).unwrap();
     let server = Server::start(framework, |layer| {
-        layer.policy(policy).auth_client(|_, head| {
+        let name_caller = |_: &_, head: &http::request::Parts| {
             std::future::ready(match head.headers["authorization"].as_bytes() {
                 b"revoked" => {
                     Caller::Refused(http::Response::builder().status(401).body(Bytes::new()).unwrap())
@@ -225,7 +225,8 @@ async fn an_auth_client_names_or_refuses_the_caller(framework: Framework) {
                 b"slow" => Caller::Unknown(Problem::new(Code::AuthUnavailable, "no answer")),
                 _ => Caller::Named("ada".into()),
             })
-        })
+        };
+        onceward_http::proxy::configure(layer.policy(policy), name_caller, |_, _| std::future::pending())
     })
     .await;
     let with = |token| post("k").with("authorization", token);

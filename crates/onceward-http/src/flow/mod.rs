@@ -1,0 +1,14 @@
+//! Takes a request through the engine. Start at `serve.rs`.
+
+mod attempt;
+mod keyed;
+mod leased;
+mod serve;
+mod transactional;
+mod tx;
+
+pub use self::attempt::Attempt;
+pub(crate) use self::leased::serve_leased;
+pub(crate) use self::serve::{Answer, Flow, is_guarded_method};
+pub(crate) use self::transactional::TxFlow;
+pub use self::tx::Tx;
