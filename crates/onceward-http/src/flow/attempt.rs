@@ -2,7 +2,6 @@
 
 use std::ops::Deref;
 
-
 /// The attempt that a guarded request is running as: its key, its number, a key for downstream APIs, and its steps.
 ///
 /// It is among the request's extensions, and is an extractor for axum and actix-web. Where the key is optional, take

@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use super::attempt::Attempt;
 use crate::protocol::Endpoint;
 use crate::request::{BufferedBody, Placement, Rejection, candidates, fingerprint, format1};
-use crate::response::{ResponseBody, replay, stored_within};
+use crate::response::stored_within;
 use crate::route::{Binding, Difference, KeySpaces, OtherTable, RecoveryRequest, Verbatim};
 use crate::wire::{Charge, Problem, RequestBody, original_uri, remove_in_order};
 
 pub(crate) struct KeyedRequest<'a> {
     endpoint: Endpoint<'a>,
-    head: Parts,
+    pub(super) head: Parts,
     body: BufferedBody,
     key: String,
     /// The caller, as the route names it.
@@ -28,7 +28,7 @@ pub(crate) struct KeyedRequest<'a> {
     binding: Vec<u8>,
     /// What the last comparison found, for the log if it ends in a refusal.
     difference: Mutex<Option<Box<Difference>>>,
-    /// The method and path, for operators. The query is left out, since it may hold secrets.
+    /// The method and path, for operators. The query is left out, since it may contain secrets.
     label: String,
 }
 
@@ -86,13 +86,6 @@ impl<'a> KeyedRequest<'a> {
         }));
         let chosen = operation.choose_key_space(&self.request(), &spaces, own).await;
         Ok(placements.swap_remove(chosen.map_err(|refusal| self.refuse(refusal))?))
-    }
-
-    pub(super) fn replay<B>(&self, stored: &Stored) -> Response<ResponseBody<B>> {
-        match replay(self.endpoint, stored, &self.head) {
-            Ok(response) => response.map(Into::into),
-            Err(problem) => self.endpoint.render(problem),
-        }
     }
 
     pub(crate) fn refusal(&self, error: Error) -> Response<Bytes> {

@@ -4,12 +4,9 @@ use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
-use http_body::Body;
-use onceward::BoxError;
 use onceward::policy::Code;
 use onceward::raw::{Ended, Ending, Performed, Subject};
 use tokio::time::timeout;
@@ -17,7 +14,7 @@ use tokio::time::timeout;
 use super::serve::{Answer, Flow, Served};
 use crate::protocol::Endpoint;
 use crate::response::{Recorded, ResponseBody, StreamEnd, leased_mode, passed_on, record};
-use crate::wire::{Problem, RequestBody, ResponseBudget};
+use crate::wire::{ByteBody, Problem, RequestBody, ResponseBudget};
 
 /// How long a handler that has timed out may still give its result. After that it is dropped.
 const LATE_RESULT_TIMEOUT: Duration = Duration::from_secs(600);
@@ -30,28 +27,26 @@ enum Unsent<Out, E> {
 
 /// Answers a request that [`Flow::may_guard`] chose, by calling `reply` once. After a timeout and for a stream, that
 /// happens while the work goes on. The caller must see the future to its end, also if the client leaves.
-pub(crate) async fn serve_leased<In, Out, E, Fut>(
+pub(crate) async fn serve_leased<In: ByteBody, Out: ByteBody, E, Fut>(
     flow: &Flow,
     head: Parts,
     body: In,
     handler: impl FnOnce(Request<RequestBody<In>>) -> Fut,
     reply: impl FnOnce(Answer<Out, E>),
 ) where
-    In: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     Fut: Future<Output = Result<Response<Out>, E>>,
 {
     let (endpoint, mut reply) = (flow.endpoint(&head), Reply(Some(reply)));
     let early_reply = &mut reply;
     let served = flow.serve(endpoint, (head, body), handler, |request, handler| async move {
-        let account = &ResponseBudget::open(endpoint.budget, request.request().route);
-        let running = endpoint.route.operation.run(leased_mode(account), request, |request, (), attempt| {
+        let budget = &ResponseBudget::new(endpoint.budget, request.request().route);
+        let running = endpoint.route.operation.run(leased_mode(budget), request, |request, (), attempt| {
             let (request, charge) = request.into_request(&attempt);
             let handling = async move {
                 let _charge = charge;
                 handler(request).await
             };
-            let performing = perform(endpoint, account, attempt, handling, early_reply);
+            let performing = perform(endpoint, budget, attempt, handling, early_reply);
             performing.map(|(ending, answer)| Performed { ending, unit: Some(()), answer })
         });
         running.await
@@ -62,29 +57,23 @@ pub(crate) async fn serve_leased<In, Out, E, Fut>(
         Served::Ran(Unsent::Full(Ok(response)), Ok(Ended::Unknown))
             if response.extensions().get::<Problem>().is_some_and(|problem| problem.is_refusal) =>
         {
-            Ok(unknown(
-                endpoint,
-                "a call that the handler made was refused",
-                StatusCode::INTERNAL_SERVER_ERROR,
-            ))
+            let cause = "a call that the handler made was refused";
+            Ok(unknown(endpoint, cause, StatusCode::INTERNAL_SERVER_ERROR))
         }
         Served::Ran(Unsent::Full(answer), _) => answer,
-        Served::Ran(Unsent::StreamEnd(tail), _) => return Box::pin(tail.send()).await,
+        Served::Ran(Unsent::StreamEnd(end), _) => return Box::pin(end.send()).await,
     };
     reply.send(answer);
 }
 
 /// Runs the handler, and records its response.
-async fn perform<Out, E>(
+async fn perform<Out: ByteBody, E>(
     endpoint: Endpoint<'_>,
-    account: &ResponseBudget,
+    budget: &ResponseBudget,
     attempt: onceward::Attempt,
     handling: impl Future<Output = Result<Response<Out>, E>>,
     reply: &mut Reply<impl FnOnce(Answer<Out, E>)>,
-) -> (Ending, Unsent<Out, E>)
-where
-    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+) -> (Ending, Unsent<Out, E>) {
     let late = || Ok(unknown(endpoint, "the handler gave no answer in time", StatusCode::GATEWAY_TIMEOUT));
     let mut handling = pin!(AssertUnwindSafe(handling).catch_unwind());
     let mut handled = match endpoint.route.handler_timeout {
@@ -99,12 +88,12 @@ where
     }
     let answer = match handled {
         Ok(Ok(Ok(response))) => {
-            return match record(endpoint, account, response).await {
+            return match record(endpoint, budget, response).await {
                 Recorded::Full(ending, response) => (ending, Unsent::Full(Ok(response))),
                 Recorded::Streaming(response, stream) => {
                     reply.send(Ok(response));
-                    let (ending, tail) = Box::pin(stream.run(attempt)).await;
-                    (ending, Unsent::StreamEnd(Box::new(tail)))
+                    let (ending, end) = Box::pin(stream.run(attempt)).await;
+                    (ending, Unsent::StreamEnd(Box::new(end)))
                 }
             };
         }

@@ -9,6 +9,6 @@ mod tx;
 
 pub use self::attempt::Attempt;
 pub(crate) use self::leased::serve_leased;
-pub(crate) use self::serve::{Answer, Flow, is_guarded_method};
-pub(crate) use self::transactional::TxFlow;
+pub(crate) use self::serve::{Answer, Flow};
 pub use self::tx::Tx;
+pub(crate) use self::tx::TxFlow;

@@ -12,18 +12,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body::Body;
+use onceward::Error;
 use onceward::policy::{Code, EmptyBody};
 use onceward::raw::{Ended, Run};
-use onceward::{BoxError, Error};
 
 use super::attempt::Attempt;
 use super::keyed::KeyedRequest;
 use crate::protocol::{Endpoint, KeyLocation, Protocols};
 use crate::request::{BodyReader, BufferedBody, Rejection, fingerprint, key, scope};
-use crate::response::ResponseBody;
+use crate::response::{ResponseBody, replay};
 use crate::route::{KeySpaces, Route, RoutePatterns};
-use crate::wire::{Budget, Problem, RequestBody, check_host, original_uri};
+use crate::wire::{Budget, ByteBody, Problem, RequestBody, check_host, original_uri};
 
 /// What a layer knows after start-up.
 pub(crate) struct Flow {
@@ -54,11 +53,11 @@ enum Identified {
     Keyless(Option<BufferedBody>),
 }
 
-pub(crate) fn is_guarded_method(method: &str) -> bool {
-    matches!(method, "POST" | "PUT" | "PATCH" | "DELETE")
-}
-
 impl Flow {
+    pub(crate) fn guards_method(method: &str) -> bool {
+        matches!(method, "POST" | "PUT" | "PATCH" | "DELETE")
+    }
+
     pub(crate) fn route_at(&self, path: &str) -> &Route {
         self.patterns.find(path).map_or(&self.default_route, |index| &self.routes[index])
     }
@@ -71,14 +70,14 @@ impl Flow {
 
     /// Whether a request needs the further steps. Any other passes through with its body untouched.
     pub(crate) fn may_guard(&self, head: &Parts) -> bool {
-        is_guarded_method(head.method.as_str()) && {
+        Self::guards_method(head.method.as_str()) && {
             let Endpoint { route, protocol, .. } = self.endpoint(head);
             route.settings().enabled && protocol.may_guard(route, head)
         }
     }
 
     /// Steps 2 to 6. `run` is the mode's call to the engine, which runs the handler and records its response.
-    pub(super) async fn serve<'a, In, Out, H, T, Fut>(
+    pub(super) async fn serve<'a, In: ByteBody, Out, H, T, Fut>(
         &self,
         endpoint: Endpoint<'a>,
         (head, body): (Parts, In),
@@ -86,7 +85,6 @@ impl Flow {
         run: impl FnOnce(KeyedRequest<'a>, H) -> Fut,
     ) -> Served<In, Out, H, T>
     where
-        In: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
         Fut: Future<Output = Run<KeyedRequest<'a>, T>>,
     {
         // Steps 2 and 3: the key and the caller.
@@ -113,21 +111,23 @@ impl Flow {
         // Steps 5 and 6: run and record.
         match run(request, handler).await {
             Run::Ran(answer, ended) => Served::Ran(answer, ended),
-            Run::Replayed(request, stored) => Served::Answered(request.replay(&stored)),
+            Run::Replayed(request, stored) => {
+                Served::Answered(match replay(endpoint, &stored, &request.head) {
+                    Ok(response) => response.map(Into::into),
+                    Err(problem) => endpoint.render(problem),
+                })
+            }
             Run::Refused(request, error) => Served::Answered(request.refusal(error).map(Into::into)),
         }
     }
 }
 
 /// Checks a request in this order: key, caller, size, empty body. The body is read as late as possible.
-async fn identify<B>(
+async fn identify<B: ByteBody>(
     endpoint: Endpoint<'_>,
     head: &Parts,
     reader: &mut BodyReader<'_, B>,
-) -> Result<Identified, Rejection>
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+) -> Result<Identified, Rejection> {
     let Endpoint { route, protocol, .. } = endpoint;
     if head.extensions.get::<Attempt>().is_some() {
         let detail = "two idempotency layers wrap this route, so nothing ran; remove one";

@@ -2,34 +2,24 @@
 
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use http::request::Parts;
 use http::{Request, Response};
-use http_body::Body;
 use onceward::policy::Code;
 use onceward::raw::{self, Ending, OnDatabase, Performed};
 use onceward::store::Database;
-use onceward::{BoxError, Doubt, Error};
+use onceward::{Doubt, Error};
 use tokio::time::timeout;
 
-use super::serve::{Answer, Flow, Served};
-use super::tx::TxSlot;
+use super::serve::{Answer, Served};
+use super::tx::{TxFlow, TxSlot};
 use crate::protocol::Endpoint;
 use crate::response::{BodyEvent, Recording, ResponseBody, passed_on};
-use crate::wire::{Charge, Problem, RequestBody};
-
-/// The flow, with the database whose transactions its handlers get.
-#[derive(Clone)]
-pub(crate) struct TxFlow<D> {
-    pub(crate) flow: Arc<Flow>,
-    pub(crate) database: D,
-}
+use crate::wire::{ByteBody, Charge, Problem, RequestBody};
 
 impl<D: Database> TxFlow<D> {
-    pub(crate) async fn serve<In, Out, E, Fut>(
+    pub(crate) async fn serve<In: ByteBody, Out: ByteBody, E, Fut>(
         &self,
         head: Parts,
         body: In,
@@ -37,8 +27,6 @@ impl<D: Database> TxFlow<D> {
         handler: impl FnOnce(Request<RequestBody<In>>) -> Fut,
     ) -> Answer<Out, E>
     where
-        In: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-        Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
         Fut: Future<Output = Result<Response<Out>, E>>,
     {
         let endpoint = self.flow.endpoint(&head);
@@ -69,7 +57,7 @@ impl<D: Database> TxFlow<D> {
     }
 
     /// Lends the transaction to the handler, and buffers a response that will be kept.
-    async fn perform<In, Out, E, Fut>(
+    async fn perform<In, Out: ByteBody, E, Fut>(
         &self,
         endpoint: Endpoint<'_>,
         mut request: Request<RequestBody<In>>,
@@ -77,10 +65,9 @@ impl<D: Database> TxFlow<D> {
         handler: impl FnOnce(Request<RequestBody<In>>) -> Fut,
     ) -> Performed<D::Transaction, Answer<Out, E>>
     where
-        Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
         Fut: Future<Output = Result<Response<Out>, E>>,
     {
-        let slot = TxSlot::new(self.flow.clone(), self.database.clone(), transaction);
+        let slot = TxSlot::new(self, transaction);
         request.extensions_mut().insert(slot.clone());
         let handled = {
             let mut handling = pin!(AssertUnwindSafe(async { handler(request).await }).catch_unwind());
@@ -111,13 +98,10 @@ impl<D: Database> TxFlow<D> {
     }
 }
 
-async fn buffer<Out>(
+async fn buffer<Out: ByteBody>(
     endpoint: Endpoint<'_>,
     response: Response<Out>,
-) -> Result<(Ending, Response<ResponseBody<Out>>), Problem>
-where
-    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+) -> Result<(Ending, Response<ResponseBody<Out>>), Problem> {
     let (mut head, mut body) = response.into_parts();
     let mut recording = Recording::start(endpoint, Charge::new(endpoint.budget), &mut head, &body);
     if !recording.may_be_kept() {

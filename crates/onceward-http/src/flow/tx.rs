@@ -26,7 +26,7 @@ impl<D: Database> Tx<D> {
         let mut place = slot.place.clone().try_lock_owned().map_err(taken)?;
         let transaction = match place.take() {
             Some(transaction) => transaction,
-            None => raw::begin_plain(&slot.database).await?,
+            None => raw::begin_plain(&slot.mode.database).await?,
         };
         Ok(Self(OwnedMutexGuard::map(place, |place| place.insert(transaction))))
     }
@@ -45,7 +45,7 @@ impl<S: Sync, D: Database> axum::extract::FromRequestParts<S> for Tx<D> {
         use axum::response::IntoResponse;
         Self::from_extensions(&request.extensions).await.map_err(|problem| {
             match request.extensions.get::<TxSlot<D>>() {
-                Some(slot) => slot.flow.endpoint(request).render(problem),
+                Some(slot) => slot.mode.flow.endpoint(request).render(problem),
                 // With no layer there is no route to give the problem a dialect.
                 None => (http::StatusCode::INTERNAL_SERVER_ERROR, problem.detail).into_response(),
             }
@@ -53,22 +53,28 @@ impl<S: Sync, D: Database> axum::extract::FromRequestParts<S> for Tx<D> {
     }
 }
 
+/// The flow, with the database whose transactions its handlers get.
+#[derive(Clone)]
+pub(crate) struct TxFlow<D> {
+    pub(crate) flow: Arc<Flow>,
+    pub(crate) database: D,
+}
+
 /// The request extension through which the layer lends its transaction to the handler.
 pub(super) struct TxSlot<D: Database> {
-    flow: Arc<Flow>,
-    database: D,
+    mode: TxFlow<D>,
     place: Arc<Mutex<Option<D::Transaction>>>,
 }
 
 impl<D: Database> Clone for TxSlot<D> {
     fn clone(&self) -> Self {
-        Self { flow: self.flow.clone(), database: self.database.clone(), place: self.place.clone() }
+        Self { mode: self.mode.clone(), place: self.place.clone() }
     }
 }
 
 impl<D: Database> TxSlot<D> {
-    pub(super) fn new(flow: Arc<Flow>, database: D, transaction: Option<D::Transaction>) -> Self {
-        Self { flow, database, place: Arc::new(Mutex::new(transaction)) }
+    pub(super) fn new(mode: &TxFlow<D>, transaction: Option<D::Transaction>) -> Self {
+        Self { mode: mode.clone(), place: Arc::new(Mutex::new(transaction)) }
     }
 
     pub(super) fn is_unused(&self) -> bool {

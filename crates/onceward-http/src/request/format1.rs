@@ -1,4 +1,4 @@
-//! The credentials that a record in format 1 is bound to. It holds only their digest, so this rule must never change.
+//! The credentials that a record in format 1 is bound to. It stores only their digest, so this rule must never change.
 
 use http::{HeaderMap, HeaderName, header};
 use smallvec::SmallVec;
@@ -62,7 +62,7 @@ pub(crate) fn credentials(route: &Route, headers: &HeaderMap) -> Vec<u8> {
     found.sort_by_key(|&(kind, name, _)| (kind, name));
     let mut spelling = Vec::new();
     for (kind, name, value) in found {
-        // No header holds a line break, so it parts the fields safely.
+        // No header contains a line break, so one separates the fields safely.
         [&[kind], name, b"\n", value, b"\n"].iter().for_each(|piece| spelling.extend_from_slice(piece));
     }
     spelling

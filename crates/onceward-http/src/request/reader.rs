@@ -5,14 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Version, header};
-use http_body::{Body, Frame};
+use http_body::Frame;
 use http_body_util::BodyExt;
-use onceward::BoxError;
 use onceward::policy::Code;
 use tokio::time::{Instant, timeout_at};
 
 use crate::protocol::{ChunkTimeout, Endpoint};
-use crate::wire::{Buffer, Charge, FullBody, Media, Payload, Problem, RequestBody, content_length};
+use crate::wire::{Buffer, ByteBody, Charge, FullBody, Media, Payload, Problem, RequestBody, content_length};
 
 /// A sender may pause this long, and after as long must have kept up [`MIN_BYTES_PER_SECOND`].
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
@@ -44,7 +43,7 @@ pub(crate) struct BodyReader<'a, B> {
     is_over: bool,
 }
 
-impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> BodyReader<'a, B> {
+impl<'a, B: ByteBody> BodyReader<'a, B> {
     pub(crate) fn new(endpoint: Endpoint<'a>, body: B) -> Self {
         Self { endpoint, body, sniffed: FullBody::default(), started_at: None, is_over: false }
     }
@@ -53,7 +52,7 @@ impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> BodyReader<'a, B>
     pub(crate) fn into_body(self, buffered: Option<BufferedBody>) -> RequestBody<B> {
         match buffered {
             Some(body) => RequestBody::full(body.charge.attach(body.payload.bytes), body.trailers),
-            None => RequestBody::after(self.sniffed, self.body),
+            None => RequestBody { read: self.sniffed, rest: Some(self.body) },
         }
     }
 

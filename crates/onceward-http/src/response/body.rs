@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::Response;
-use http_body::{Body, Frame, SizeHint};
+use http_body::{Body, SizeHint};
 use onceward::BoxError;
 
 use super::stream::StreamReceiver;
-use crate::wire::{FullBody, IDEMPOTENCY_OUTCOME, remove_in_order};
+use crate::wire::{FullBody, IDEMPOTENCY_OUTCOME, PollFrame, remove_in_order};
 
 /// The body of a response from the layer: the handler's, a replay's or the layer's own.
 #[derive(Debug)]
@@ -55,10 +55,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for ResponseBody
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> PollFrame<BoxError> {
         match &mut self.get_mut().0 {
             Kind::PassedOn(body) => {
                 Pin::new(body).poll_frame(context).map_err(Into::into).map_ok(|mut frame| {

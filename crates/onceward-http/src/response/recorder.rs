@@ -3,8 +3,6 @@
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::Response;
-use http_body::Body;
-use onceward::BoxError;
 use onceward::raw::{Custody, Ending, LeasedWith, Stored};
 use tokio::time::timeout;
 
@@ -13,7 +11,7 @@ use super::recording::{BodyEvent, Recording};
 use super::stored::{note, status_of};
 use super::stream::ResponseStream;
 use crate::protocol::Endpoint;
-use crate::wire::{Charge, ResponseBudget, SMALL_BODY};
+use crate::wire::{ByteBody, Charge, ResponseBudget, SMALL_BODY};
 
 pub(crate) enum Recorded<'a, B> {
     /// The body was ready at once, so the response leaves only after its ending is written.
@@ -23,12 +21,9 @@ pub(crate) enum Recorded<'a, B> {
 }
 
 /// The leased mode, with the record counted against the budget until the store has it.
-pub(crate) fn leased_mode(account: &ResponseBudget) -> LeasedWith {
-    LeasedWith(Box::new(PendingRecord {
-        has_room: account.has_room(),
-        charge: account.charge(),
-        status: None,
-    }))
+pub(crate) fn leased_mode(budget: &ResponseBudget) -> LeasedWith {
+    let record = PendingRecord { has_room: budget.has_room(), charge: budget.charge(), status: None };
+    LeasedWith(Box::new(record))
 }
 
 struct PendingRecord {
@@ -52,32 +47,26 @@ impl Custody for PendingRecord {
     }
 }
 
-pub(crate) async fn record<'a, B>(
+pub(crate) async fn record<'a, B: ByteBody>(
     endpoint: Endpoint<'a>,
-    account: &ResponseBudget,
+    budget: &ResponseBudget,
     response: Response<B>,
-) -> Recorded<'a, B>
-where
-    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-{
+) -> Recorded<'a, B> {
     let (mut head, mut body) = response.into_parts();
-    let mut recording = Recording::start(endpoint, account.charge(), &mut head, &body);
+    let mut recording = Recording::start(endpoint, budget.charge(), &mut head, &body);
     // With no body to delay, the head itself is the end of the response.
     let is_head_only = recording.looks_complete();
     let unfinished = loop {
         let event = if is_head_only {
             let late = |_| BodyEvent::Broken("the body did not end".into());
-            Some(
-                timeout(endpoint.route.settings().timeout, recording.next(&mut body))
-                    .await
-                    .unwrap_or_else(late),
-            )
+            let next = timeout(endpoint.route.settings().timeout, recording.next(&mut body));
+            Some(next.await.unwrap_or_else(late))
         } else {
             recording.next(&mut body).now_or_never()
         };
         match event {
             Some(BodyEvent::Data(data)) if recording.received <= SMALL_BODY as u64 => {
-                drop(recording.push(data))
+                recording.push(data);
             }
             Some(BodyEvent::End) => {
                 let (ending, body) = recording.finish();
@@ -90,6 +79,6 @@ where
             unfinished => break unfinished,
         }
     };
-    let (stream, receiver) = ResponseStream::new(account.clone(), recording, body, unfinished);
+    let (stream, receiver) = ResponseStream::new(budget.clone(), recording, body, unfinished);
     Recorded::Streaming(Response::from_parts(head, ResponseBody::streamed(receiver)), Box::new(stream))
 }

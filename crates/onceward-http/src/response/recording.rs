@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
-use http_body::Body;
 use http_body_util::BodyExt;
 use onceward::BoxError;
 use onceward::raw::Ending;
@@ -11,7 +10,7 @@ use onceward::raw::Ending;
 use super::classify::Classification;
 use super::stored::{StoredHead, omitted};
 use crate::protocol::Endpoint;
-use crate::wire::{Buffer, Charge, FullBody, content_length};
+use crate::wire::{Buffer, ByteBody, Charge, FullBody, content_length};
 
 pub(crate) struct Recording<'a> {
     pub(super) endpoint: Endpoint<'a>,
@@ -35,7 +34,12 @@ pub(crate) enum BodyEvent {
 }
 
 impl<'a> Recording<'a> {
-    pub(crate) fn start(endpoint: Endpoint<'a>, charge: Charge, head: &mut Parts, body: &impl Body) -> Self {
+    pub(crate) fn start(
+        endpoint: Endpoint<'a>,
+        charge: Charge,
+        head: &mut Parts,
+        body: &impl ByteBody,
+    ) -> Self {
         let (classification, status) = (Classification::of(endpoint, head), head.status);
         let length = match status {
             StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Some(0),
@@ -43,10 +47,8 @@ impl<'a> Recording<'a> {
             _ => body.size_hint().exact().or_else(|| content_length(&head.headers)),
         };
         let max_len = length.and_then(|length| usize::try_from(length).ok());
-        let head = classification
-            .if_complete()
-            .is_kept()
-            .then(|| StoredHead::new(status, &head.headers, max_len.unwrap_or(0)));
+        let may_be_kept = classification.if_complete().is_kept();
+        let head = may_be_kept.then(|| StoredHead::new(status, &head.headers, max_len.unwrap_or(0)));
         let buffer = Some(Buffer::new(charge, max_len.unwrap_or(usize::MAX)));
         Self { endpoint, classification, status, head, length, received: 0, buffer, trailers: None }
     }
@@ -55,11 +57,8 @@ impl<'a> Recording<'a> {
         self.classification.if_complete().is_kept()
     }
 
-    /// The next piece. Data must then be given to [`push`](Self::push). Cancelling it loses nothing.
-    pub(crate) async fn next<B>(&mut self, body: &mut B) -> BodyEvent
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
-    {
+    /// The next event. Data must then be given to [`push`](Self::push). Cancelling it loses nothing.
+    pub(crate) async fn next<B: ByteBody>(&mut self, body: &mut B) -> BodyEvent {
         while !body.is_end_stream() && self.trailers.is_none() {
             match body.frame().await.map(|frame| frame.map(|frame| frame.into_data()).map_err(Into::into)) {
                 Some(Ok(Ok(data))) => return BodyEvent::Data(data),

@@ -11,14 +11,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::HeaderMap;
-use http_body::{Body, Frame};
+use http_body::Frame;
 use onceward::raw::Ending;
 use onceward::{Attempt, BoxError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::recording::{BodyEvent, Recording};
-use crate::wire::{Charge, ResponseBudget, SMALL_BODY};
+use crate::wire::{ByteBody, Charge, PollFrame, ResponseBudget, SMALL_BODY};
 
 /// What a queued chunk costs beyond its bytes, so that empty ones are bounded too.
 const CHUNK_OVERHEAD: usize = 64;
@@ -29,18 +29,17 @@ const MIN_SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 enum Queued {
-    /// Data, with the room that it takes in the client's queue, and in the budget.
+    /// Data, with the room that it takes in the client's queue and in the budget.
     Data(Bytes, Option<OwnedSemaphorePermit>, Charge),
-    Trailers(Box<HeaderMap>),
-    End,
-    Broken(BoxError),
+    /// The trailers if there are any, or why the body broke.
+    End(Result<Option<Box<HeaderMap>>, BoxError>),
 }
 
 /// Reads the handler's body to its end, whatever the client does, and keeps that end back as a [`StreamEnd`].
 pub(crate) struct ResponseStream<'a, B> {
     recording: Recording<'a>,
     body: B,
-    /// A piece that was read before the stream was made.
+    /// An event that was read before the stream was made.
     ahead: Option<BodyEvent>,
     client: Client,
 }
@@ -48,8 +47,8 @@ pub(crate) struct ResponseStream<'a, B> {
 /// The end of a stream, which its client may see only once the key's ending is recorded.
 pub(crate) struct StreamEnd {
     client: Client,
-    /// The last data and the trailers, or why the body broke.
-    end: Result<(Bytes, Option<Box<HeaderMap>>), BoxError>,
+    last_data: Bytes,
+    end: Result<Option<Box<HeaderMap>>, BoxError>,
 }
 
 struct Client {
@@ -57,13 +56,13 @@ struct Client {
     queue: Option<mpsc::UnboundedSender<Queued>>,
     room: Arc<Semaphore>,
     window: usize,
-    account: ResponseBudget,
+    budget: ResponseBudget,
     send_timeout: Duration,
 }
 
-impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseStream<'a, B> {
+impl<'a, B: ByteBody> ResponseStream<'a, B> {
     pub(super) fn new(
-        account: ResponseBudget,
+        budget: ResponseBudget,
         recording: Recording<'a>,
         body: B,
         ahead: Option<BodyEvent>,
@@ -73,7 +72,7 @@ impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseStream<'a
         let window = settings.response_limit + SMALL_BODY;
         let room = Arc::new(Semaphore::new(window));
         let send_timeout = settings.timeout.max(MIN_SEND_TIMEOUT);
-        let client = Client { queue: Some(queue), room, window, account, send_timeout };
+        let client = Client { queue: Some(queue), room, window, budget, send_timeout };
         (Self { recording, body, ahead, client }, StreamReceiver { messages, failure: None, ended: false })
     }
 
@@ -118,13 +117,14 @@ impl<'a, B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ResponseStream<'a
             }
         };
         drop(self.body);
-        match outcome {
+        let (ending, last_data, end) = match outcome {
             Ok(()) => {
                 let (ending, body) = self.recording.finish();
-                (ending, StreamEnd { client: self.client, end: Ok((unsent, body.trailers)) })
+                (ending, unsent, Ok(body.trailers))
             }
-            Err(error) => (self.recording.broken(), StreamEnd { client: self.client, end: Err(error) }),
-        }
+            Err(error) => (self.recording.broken(), Bytes::new(), Err(error)),
+        };
+        (ending, StreamEnd { client: self.client, last_data, end })
     }
 }
 
@@ -139,16 +139,8 @@ async fn end_lease_after(idle: Option<Duration>, attempt: &Attempt) -> Infallibl
 
 impl StreamEnd {
     pub(crate) async fn send(mut self) {
-        match self.end {
-            Ok((data, trailers)) => {
-                self.client.send(data, true).await;
-                if let Some(trailers) = trailers {
-                    self.client.enqueue(Queued::Trailers(trailers));
-                }
-                self.client.enqueue(Queued::End);
-            }
-            Err(error) => self.client.enqueue(Queued::Broken(error)),
-        }
+        self.client.send(self.last_data, true).await;
+        self.client.enqueue(Queued::End(self.end));
     }
 }
 
@@ -173,14 +165,11 @@ impl Client {
         if data.is_empty() || self.is_gone() {
             return;
         }
-        let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, self.account.charge());
+        let (size, mut charge) = (data.len() + CHUNK_OVERHEAD, self.budget.charge());
         charge.raise_to(size);
         // Asking for the whole window slows the handler to its client's pace, one chunk at a time.
-        let cost = if may_run_ahead || !self.account.budget().is_tight() {
-            size.min(self.window)
-        } else {
-            self.window
-        };
+        let is_paced = !may_run_ahead && self.budget.total.is_tight();
+        let cost = if is_paced { self.window } else { size.min(self.window) };
         loop {
             let free = self.room.available_permits();
             match timeout(self.send_timeout, self.room.clone().acquire_many_owned(cost as u32)).await {
@@ -208,25 +197,21 @@ pub(super) struct StreamReceiver {
 }
 
 impl StreamReceiver {
-    pub(super) fn poll_frame(
-        &mut self,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    pub(super) fn poll_frame(&mut self, context: &mut Context<'_>) -> PollFrame<BoxError> {
         if self.ended {
             return Poll::Ready(self.failure.take().map(Err));
         }
-        match ready!(self.messages.poll_recv(context)) {
+        let end = match ready!(self.messages.poll_recv(context)) {
             Some(Queued::Data(data, _room, charge)) => {
                 return Poll::Ready(Some(Ok(Frame::data(charge.attach(data)))));
             }
-            Some(Queued::Trailers(trailers)) => return Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),
-            Some(Queued::End) => {}
-            Some(Queued::Broken(error)) => self.failure = Some(error),
-            None => self.failure = Some("the response was cut off".into()),
-        }
+            Some(Queued::End(end)) => end,
+            None => Err("the response was cut off".into()),
+        };
         self.ended = true;
-        if self.failure.is_none() {
-            return Poll::Ready(None);
+        match end {
+            Ok(trailers) => return Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(*trailers)))),
+            Err(error) => self.failure = Some(error),
         }
         // A server drops what it has not yet written when a body fails, so it gets a turn to write first.
         context.waker().wake_by_ref();

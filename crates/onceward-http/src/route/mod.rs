@@ -3,7 +3,7 @@
 mod binding;
 mod config;
 mod hooks;
-mod key_space;
+pub(crate) mod key_space;
 mod patterns;
 
 pub use self::binding::built_in_names;
@@ -11,5 +11,5 @@ pub(crate) use self::binding::{Binding, Difference, HeaderRules, Verbatim, diges
 pub(crate) use self::config::{DEFAULT_OPERATION, KeyFrom, Route, ScopeFrom};
 pub(crate) use self::hooks::{AuthHook, Canonicalizer, KeyHook, RecoverHook, RecoverUrlHook, ScopeHook};
 pub use self::hooks::{Caller, Recipe, RecoveryRequest};
-pub(crate) use self::key_space::{KeySpaces, MatchedRoute, OtherTable, ScopeKind, Space, Table, source_tag};
+pub(crate) use self::key_space::{KeySpaces, OtherTable, ScopeKind, Space, Table, source_tag};
 pub use self::patterns::RoutePatterns;

@@ -7,8 +7,16 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
+use onceward::BoxError;
 
 use super::found_key::FoundKey;
+
+/// Any body that the layer can read.
+pub(crate) trait ByteBody: Body<Data = Bytes, Error: Into<BoxError>> + Unpin {}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> ByteBody for B {}
+
+pub(crate) type PollFrame<E> = Poll<Option<Result<Frame<Bytes>, E>>>;
 
 /// A body that is all in memory.
 #[derive(Debug, Default)]
@@ -33,31 +41,24 @@ impl FullBody {
 
 /// The body that the service inside the layer gets: buffered if the request is guarded, and otherwise as it came.
 #[derive(Debug)]
-pub struct RequestBody<B>(Kind<B>);
-
-#[derive(Debug)]
-enum Kind<B> {
-    /// The part that has been read already, and the rest.
-    Streamed(FullBody, B),
-    Full(FullBody),
+pub struct RequestBody<B> {
+    /// The part that the layer has read.
+    pub(crate) read: FullBody,
+    pub(crate) rest: Option<B>,
 }
 
 impl<B> RequestBody<B> {
     pub(crate) fn streamed(body: B) -> Self {
-        Self::after(FullBody::default(), body)
-    }
-
-    pub(crate) fn after(start: FullBody, rest: B) -> Self {
-        Self(Kind::Streamed(start, rest))
+        Self { read: FullBody::default(), rest: Some(body) }
     }
 
     pub(crate) fn full(data: Bytes, trailers: Option<Box<HeaderMap>>) -> Self {
-        Self(Kind::Full(FullBody { data, trailers }))
+        Self { read: FullBody { data, trailers }, rest: None }
     }
 
     /// Whether the layer has read it all, so that its length is known.
     pub fn is_buffered(&self) -> bool {
-        matches!(self.0, Kind::Full(_))
+        self.rest.is_none()
     }
 }
 
@@ -65,28 +66,20 @@ impl<B: Body<Data = Bytes> + Unpin> Body for RequestBody<B> {
     type Data = Bytes;
     type Error = B::Error;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        match &mut self.get_mut().0 {
-            Kind::Streamed(start, body) if start.is_end() => Pin::new(body).poll_frame(context),
-            Kind::Streamed(whole, _) | Kind::Full(whole) => Poll::Ready(whole.next_frame().map(Ok)),
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> PollFrame<B::Error> {
+        match (self.read.next_frame(), &mut self.rest) {
+            (None, Some(rest)) => Pin::new(rest).poll_frame(context),
+            (frame, _) => Poll::Ready(frame.map(Ok)),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.0 {
-            Kind::Streamed(start, body) => start.is_end() && body.is_end_stream(),
-            Kind::Full(whole) => whole.is_end(),
-        }
+        self.read.is_end() && self.rest.as_ref().is_none_or(B::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
-            Kind::Streamed(start, body) => body.size_hint() + SizeHint::with_exact(start.data.len() as u64),
-            Kind::Full(whole) => SizeHint::with_exact(whole.data.len() as u64),
-        }
+        let rest = self.rest.as_ref().map_or(SizeHint::with_exact(0), B::size_hint);
+        rest + SizeHint::with_exact(self.read.data.len() as u64)
     }
 }
 

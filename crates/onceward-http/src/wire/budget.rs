@@ -59,28 +59,24 @@ impl Budget {
 /// Where the response to one request is counted: in its buffer, in its client's queue and on its way to the store.
 #[derive(Clone, Debug)]
 pub(crate) struct ResponseBudget {
-    budget: Arc<Budget>,
+    pub(crate) total: Arc<Budget>,
     slot: u16,
     is_overdraft: bool,
 }
 
 impl ResponseBudget {
-    pub(crate) fn open(budget: &Arc<Budget>, path: &str) -> Self {
+    pub(crate) fn new(budget: &Arc<Budget>, path: &str) -> Self {
         let mut hasher = DefaultHasher::new();
         // A segment with a digit is most often an id, and `/exports/7` answers as `/exports/8` does.
         let is_name = |segment: &&str| !segment.bytes().any(|byte| byte.is_ascii_digit());
         path.split('/').filter(is_name).for_each(|segment| segment.hash(&mut hasher));
         let slot = hasher.finish() as u16 % PATH_SLOTS;
-        Self { budget: budget.clone(), slot, is_overdraft: budget.is_tight() }
-    }
-
-    pub(crate) fn budget(&self) -> &Budget {
-        &self.budget
+        Self { total: budget.clone(), slot, is_overdraft: budget.is_tight() }
     }
 
     /// Whether the request may start work, whose response can be of any size.
     pub(crate) fn has_room(&self) -> bool {
-        let (budget, reserve) = (&self.budget, self.budget.reserve());
+        let (budget, reserve) = (&self.total, self.total.reserve());
         !self.is_overdraft
             || (budget.by_path[usize::from(self.slot)].load(Relaxed) <= reserve / 4
                 && budget.overdraft.load(Relaxed) <= reserve)
@@ -88,7 +84,7 @@ impl ResponseBudget {
 
     pub(crate) fn charge(&self) -> Charge {
         let kind = Kind::Response { slot: self.slot, is_overdraft: self.is_overdraft };
-        Charge { budget: self.budget.clone(), bytes: 0, kind }
+        Charge { budget: self.total.clone(), bytes: 0, kind }
     }
 }
 

@@ -9,7 +9,7 @@ use http::{HeaderValue, header};
 
 use super::headers::original_uri;
 
-/// Percent-decoded fields in one buffer, since a body can hold millions.
+/// Percent-decoded fields in one buffer, since a body can have millions.
 pub(crate) struct Fields {
     decoded: Vec<u8>,
     /// Where each field's name starts, where its value starts, and where that ends.

@@ -11,7 +11,7 @@ mod media;
 mod problem;
 
 pub use self::body::RequestBody;
-pub(crate) use self::body::{FullBody, Message, Payload};
+pub(crate) use self::body::{ByteBody, FullBody, Message, Payload, PollFrame};
 pub(crate) use self::budget::{Budget, Buffer, Charge, ResponseBudget, SMALL_BODY};
 pub(crate) use self::compression::{DecodeError, codings, decode_all, decompress};
 pub(crate) use self::form::{Fields, for_each_part};

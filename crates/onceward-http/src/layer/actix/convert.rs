@@ -13,12 +13,11 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
-use http_body_util::BodyExt;
 use onceward::{BoxError, Verdict};
 
 use crate::response::ResponseBody;
-use crate::route::MatchedRoute;
-use crate::wire::{Problem, RequestBody};
+use crate::route::key_space::MatchedRoute;
+use crate::wire::{PollFrame, Problem};
 
 pub(super) fn request_head(request: &ServiceRequest) -> http::Result<Parts> {
     let version = match request.version() {
@@ -64,16 +63,6 @@ pub(super) fn response_head<B>(response: &http::Response<B>) -> Result<HttpRespo
     Ok(head)
 }
 
-pub(super) fn payload(body: RequestBody<Incoming>) -> Payload {
-    Payload::Stream { payload: body.into_data_stream().boxed_local() }
-}
-
-pub(super) fn size_of(body: &impl Body) -> BodySize {
-    body.size_hint().exact().map_or(BodySize::Stream, BodySize::Sized)
-}
-
-type Polled<T, E> = Poll<Option<Result<T, E>>>;
-
 /// A request's body.
 pub(super) struct Incoming(pub(super) Payload);
 
@@ -81,7 +70,7 @@ impl Body for Incoming {
     type Data = Bytes;
     type Error = PayloadError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled<Frame<Bytes>, PayloadError> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> PollFrame<PayloadError> {
         self.0.poll_next_unpin(context).map_ok(Frame::data)
     }
 }
@@ -93,7 +82,7 @@ impl Body for FromActix {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled<Frame<Bytes>, BoxError> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> PollFrame<BoxError> {
         // Its errors can't cross threads.
         self.0.as_pin_mut().poll_next(context).map_ok(Frame::data).map_err(|error| error.to_string().into())
     }
@@ -120,7 +109,10 @@ impl MessageBody for ToActix {
         self.size
     }
 
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled<Bytes, Self::Error> {
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
         let frame =
             ready!(Pin::new(&mut self.body).poll_frame(context).map_err(|error| error as Self::Error)?);
         Poll::Ready(frame.and_then(|frame| frame.into_data().ok()).map(Ok))

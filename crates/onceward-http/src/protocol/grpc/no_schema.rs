@@ -8,7 +8,7 @@ use crate::wire::FoundKey;
 #[derive(Clone)]
 pub(super) enum Schema {}
 
-pub(super) fn methods(_: &[Vec<u8>]) -> Result<Vec<(String, MethodKind, Schema)>, String> {
+pub(super) fn methods(_: &[Vec<u8>]) -> Result<Vec<(String, MethodKind, Option<Schema>)>, String> {
     Ok(Vec::new())
 }
 

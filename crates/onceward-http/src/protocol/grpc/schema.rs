@@ -14,7 +14,7 @@ use crate::wire::FoundKey;
 #[derive(Clone)]
 pub(super) struct Schema(MessageDescriptor);
 
-pub(super) fn methods(sets: &[Vec<u8>]) -> Result<Vec<(String, MethodKind, Schema)>, String> {
+pub(super) fn methods(sets: &[Vec<u8>]) -> Result<Vec<(String, MethodKind, Option<Schema>)>, String> {
     let remedy = "make the set with `protoc --include_imports --descriptor_set_out`";
     let mut methods = Vec::new();
     for set in sets {
@@ -25,7 +25,7 @@ pub(super) fn methods(sets: &[Vec<u8>]) -> Result<Vec<(String, MethodKind, Schem
         for service in pool.services() {
             methods.extend(service.methods().map(|method| {
                 let name = format!("{}/{}", service.full_name(), method.name());
-                (name, kind_of(&method), Schema(method.input()))
+                (name, kind_of(&method), Some(Schema(method.input())))
             }));
         }
     }

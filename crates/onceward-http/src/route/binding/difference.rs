@@ -71,14 +71,13 @@ impl Difference {
     pub(crate) fn log(&self, route: &str, key: &str) {
         let settings = [("ignore_headers", &self.ignore_headers), ("ignore_cookies", &self.ignore_cookies)];
         let settings = settings.iter().filter(|(_, names)| !names.is_empty());
-        let remedy = match Vec::from_iter(settings.map(|(setting, names)| format!("{setting} = {names:?}")))
-            .join(" and ")
-        {
-            settings if settings.is_empty() => settings,
-            settings => format!(
-                ". If they can't tell two callers or requests apart, set {settings}; for credentials that change, set a scope"
-            ),
-        };
+        let mut remedy =
+            Vec::from_iter(settings.map(|(setting, names)| format!("{setting} = {names:?}"))).join(" and ");
+        if !remedy.is_empty() {
+            remedy = format!(
+                ". If they can't tell two callers or requests apart, set {remedy}; for credentials that change, set a scope"
+            );
+        }
         let (headers, cookies, more) = (&self.headers, &self.cookies, self.has_more.then_some(true));
         tracing::warn!(
             ?route,

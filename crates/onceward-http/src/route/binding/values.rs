@@ -76,7 +76,7 @@ fn certificate_identity(element: &[u8]) -> Vec<u8> {
         let is_wanted =
             |name: &[u8]| wanted.iter().any(|wanted| name.eq_ignore_ascii_case(wanted.as_bytes()));
         let found = pairs(element).filter(|(name, value)| is_wanted(name) && !value.is_empty());
-        // No header holds a line break, so it parts the fields safely.
+        // No header contains a line break, so one separates the fields safely.
         let spelling = Vec::from_iter(found.flat_map(|(name, value)| [name, b"\n", value, b"\n"].concat()));
         (!spelling.is_empty()).then_some(spelling)
     };
