@@ -64,7 +64,7 @@ impl Proxy {
         }
         let engine = builder.build()?;
         let layer = validated.layer(&engine)?;
-        match layer.start(false).await {
+        match onceward_http::proxy::check_key_spaces(&layer, false).await {
             Ok(accepted) => _ = accepted?,
             Err(error) => tracing::warn!(%error, "the routes' key spaces could not be checked yet"),
         }

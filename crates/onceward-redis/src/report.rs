@@ -80,10 +80,13 @@ impl Report {
         (0..self.number("connected_slaves").min(u16::MAX.into())).filter_map(live).collect()
     }
 
-    /// Whether it has a replica, or keeps the backlog for one that it has served, as it does for an hour.
-    pub(crate) fn has_had_replicas(&self) -> bool {
-        let has_served = self.number("sync_full") > 0 || self.number("sync_partial_ok") > 0;
-        self.number("connected_slaves") > 0 || has_served && self.number("repl_backlog_active") == 1
+    pub(crate) fn has_replicas(&self) -> bool {
+        self.number("connected_slaves") > 0
+    }
+
+    /// Whether it has copied a primary since it started, or does not tell.
+    pub(crate) fn may_have_been_replica(&self) -> bool {
+        self.fields.get("total_net_repl_input_bytes") != Some(0_u64)
     }
 
     pub(crate) fn position(&self) -> Position {

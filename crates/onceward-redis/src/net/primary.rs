@@ -32,14 +32,20 @@ pub(super) enum ReplicaSet {
     Unknown,
 }
 
-/// How far the primary had come when it last went on without a replica, by that replica's name.
-pub(super) type MissedWrites = Arc<Mutex<HashMap<String, Position>>>;
+/// What this process has seen that shows a later primary to lack records. Servers are named as `HOST:PORT`.
+#[derive(Default)]
+pub(super) struct History {
+    /// How far the primary had come when it last went on without this replica.
+    missed: Mutex<HashMap<String, Position>>,
+    /// The `run_id` of each primary that did not sync every write.
+    unsynced_runs: Mutex<HashMap<String, String>>,
+}
 
 /// A primary in one layout. Any failure ends the layout, so all of this is then read again.
 pub(crate) struct Primary {
     pub(crate) node: Arc<Node>,
     pub(super) replica_set: ReplicaSet,
-    missed: MissedWrites,
+    history: Arc<History>,
     /// How many replicas confirm a write. It is fixed before the first write.
     needed: OnceLock<usize>,
     counted_at: Mutex<Option<Instant>>,
@@ -57,11 +63,11 @@ pub(crate) struct Status {
 }
 
 impl Primary {
-    pub(super) fn new(node: Arc<Node>, replica_set: ReplicaSet, missed: &MissedWrites) -> Arc<Self> {
+    pub(super) fn new(node: Arc<Node>, replica_set: ReplicaSet, history: &Arc<History>) -> Arc<Self> {
         Arc::new(Self {
             node,
             replica_set,
-            missed: Arc::clone(missed),
+            history: Arc::clone(history),
             needed: OnceLock::new(),
             counted_at: Mutex::new(None),
             confirmed_before: Arc::default(),
@@ -80,6 +86,7 @@ impl Primary {
             return Ok(Status { report, needed: 0, counted: None });
         }
         self.check_history(&report)?;
+        self.check_restart(&report, options)?;
 
         let counted =
             if self.replica_set == ReplicaSet::Counted { read_count(to, &report).await? } else { None };
@@ -89,7 +96,7 @@ impl Primary {
             ReplicaSet::Listed { promotable, down } => {
                 promotable.len() + live.iter().filter(|name| down.contains(*name)).count()
             }
-            _ => counted.unwrap_or_else(|| report.has_had_replicas().into()),
+            _ => counted.unwrap_or_else(|| report.has_replicas().into()),
         };
         let needed = min_needed.max(live.len());
         if needed == 0 {
@@ -137,7 +144,7 @@ impl Primary {
         Ok(status.needed.max(*self.needed.get_or_init(|| status.needed)))
     }
 
-    /// The last command of a batch. The server gives up before the engine does, so the connection stays usable.
+    /// The last command of a batch. A usual batch gives up before the engine does, so its connection stays usable.
     pub(super) fn wait(needed: usize, channel: Channel) -> Cmd {
         let millis = if matches!(channel, Channel::Bulk) { 20_000 } else { 2000 };
         cmd("WAIT").arg(needed).arg(millis).take()
@@ -175,7 +182,7 @@ impl Primary {
         let ReplicaSet::Listed { promotable, down } = &self.replica_set else { return };
         // The primary may know a replica by another name than the sentinels do, so the numbers count too.
         let is_everyone_there = live.len() >= promotable.len() + down.len();
-        let mut missed = self.missed.lock();
+        let mut missed = self.history.missed.lock();
         missed.retain(|name, _| {
             !is_everyone_there && !live.contains(name) && (promotable.contains(name) || down.contains(name))
         });
@@ -186,7 +193,7 @@ impl Primary {
 
     /// Sentinels promote a replica that has just come back, however much it has missed.
     fn check_history(&self, report: &Report) -> Result<(), StoreError> {
-        match self.missed.lock().get(self.node.name()) {
+        match self.history.missed.lock().get(self.node.name()) {
             Some(position) if !report.had_reached(position) => Err(report.refusal(
                 "was promoted although it was away while the last primary took writes, so it lacks records: make \
                  that server the primary again before it copies this one, or restart this process to accept that \
@@ -194,6 +201,23 @@ impl Primary {
             )),
             _ => Ok(()),
         }
+    }
+
+    /// A primary that comes back from its own files hands what they lack on to its replicas.
+    fn check_restart(&self, report: &Report, options: &RedisOptions) -> Result<(), StoreError> {
+        let (name, run) = (self.node.name(), report.text("run_id"));
+        let mut runs = self.history.unsynced_runs.lock();
+        if runs.get(name).is_some_and(|earlier| *earlier != run) && !report.may_have_been_replica() {
+            return Err(report.refusal(
+                "has restarted from files that did not get every write, so it may lack records: promote a replica \
+                 that has not copied it yet, or restart this process to accept that their operations may run twice",
+            ));
+        }
+        match report.crash_risk(options.assume_fsync) {
+            Some(_) => runs.insert(name.to_owned(), run),
+            None => runs.remove(name),
+        };
+        Ok(())
     }
 
     fn shortfall(&self, there: usize, needed: usize) -> String {

@@ -84,6 +84,12 @@ async fn ask(node: &Node, service: &str, with_replicas: bool) -> Result<View, St
             node.name()
         )));
     }
+    if [&replicas, &quorum].iter().any(|reply| matches!(reply, Value::ServerError(e) if e.code() == "NOPERM")) {
+        return Err(StoreError::setup(format!(
+            "the sentinel at {} denies this user what a store needs: grant +sentinel|replicas +sentinel|ckquorum",
+            node.name()
+        )));
+    }
     let state: Fields = read(node, "a sentinel", state)?;
     let has_majority = match quorum {
         Value::ServerError(error) if error.code() == "NOQUORUM" => false,

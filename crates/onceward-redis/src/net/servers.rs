@@ -14,7 +14,7 @@ use redis::{ConnectionAddr, ConnectionInfo};
 
 use super::discover::{self, Address};
 use super::node::Node;
-use super::primary::{MissedWrites, Primary, ReplicaSet};
+use super::primary::{History, Primary, ReplicaSet};
 use super::refresh::{Refreshable, StaleFlag};
 use super::sentinel;
 use crate::options::{Purpose, RedisOptions, Topology};
@@ -58,7 +58,7 @@ pub(crate) struct Servers {
     rotation: AtomicUsize,
     /// Whether the keys of one script call must share a slot.
     single_slot: AtomicBool,
-    missed: MissedWrites,
+    history: Arc<History>,
     generation: Arc<AtomicU64>,
     /// The digest of the last layout.
     digest: AtomicU64,
@@ -82,7 +82,7 @@ impl Servers {
             named: Mutex::default(),
             layout: Refreshable::new(purpose),
             rotation: AtomicUsize::new(0),
-            missed: MissedWrites::default(),
+            history: Arc::default(),
             generation,
             digest: AtomicU64::new(0),
         });
@@ -166,12 +166,12 @@ impl Servers {
     /// The primary that a redirection leads to.
     pub(super) fn primary_at(&self, layout: &Layout, node: &Arc<Node>) -> Arc<Primary> {
         let known = layout.primaries.iter().find(|primary| Arc::ptr_eq(&primary.node, node));
-        known.cloned().unwrap_or_else(|| Primary::new(Arc::clone(node), ReplicaSet::Unknown, &self.missed))
+        known.cloned().unwrap_or_else(|| Primary::new(Arc::clone(node), ReplicaSet::Unknown, &self.history))
     }
 
     async fn discover(self: Arc<Self>) -> Result<Arc<Layout>, StoreError> {
         let single = |node, replica_set| Layout {
-            primaries: vec![Primary::new(node, replica_set, &self.missed)],
+            primaries: vec![Primary::new(node, replica_set, &self.history)],
             owners: Vec::new(),
         };
         let layout = match &self.options.topology {
@@ -210,7 +210,7 @@ impl Servers {
             let index = known.unwrap_or_else(|| {
                 let promotable = range.replicas.iter().map(discover::name).collect();
                 let replica_set = ReplicaSet::Listed { promotable, down: BTreeSet::new() };
-                layout.primaries.push(Primary::new(node, replica_set, &self.missed));
+                layout.primaries.push(Primary::new(node, replica_set, &self.history));
                 layout.primaries.len() - 1
             });
             layout.owners.get_mut(range.slots.clone()).unwrap_or_default().fill(index);

@@ -105,25 +105,53 @@ async fn a_primary_that_a_replica_has_left_takes_nothing_until_its_operator_says
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn the_first_process_ever_notices_that_a_replica_has_just_left() {
-    let primary = Redis::start();
+async fn a_primary_that_restarts_from_an_older_snapshot_is_refused() {
+    let primary = Redis::start_with(&["--appendonly", "no"]);
+    let _replica = Redis::replica_of(primary.port());
+    primary.wait_for_replicas(1);
+    let store = open(&primary.url()).await;
+    serves(&store).await;
+    order(&primary, &["SAVE"]);
+    let lost = serves(&store).await;
+    primary.kill();
+    primary.restart();
+    primary.wait_for_replicas(1);
+
+    let refusal = async || {
+        let error = try_one(&store, lost, claim()).await.unwrap_err();
+        (error.kind() == StoreErrorKind::Setup).then_some(error)
+    };
+    assert_has(&eventually(refusal).await.to_string(), &["has restarted", "restart this process"]);
+    serves(&open(&primary.url()).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_promoted_replica_is_accepted_under_the_name_of_a_primary_that_did_not_sync() {
+    let primary = Redis::start_with(&["--appendonly", "no"]);
     let replica = Redis::replica_of(primary.port());
+    primary.wait_for_replicas(1);
+    let store = open(&primary.url()).await;
+    let done = serves(&store).await;
     order(&replica, &["REPLICAOF", "NO", "ONE"]);
-    primary.wait_for_replicas(0);
-    let error = try_one(&open(&primary.url()).await, new_id(), claim()).await.unwrap_err();
-    assert_has(&error.to_string(), &["0 of 1 replicas"]);
+    primary.kill();
+    primary.restart();
+    order(&primary, &["REPLICAOF", "127.0.0.1", &replica.port().to_string()]);
+    replica.wait_for_replicas(1);
+    order(&replica, &["FAILOVER"]);
+    let reply = eventually(async || try_one(&store, done, claim()).await.ok()).await;
+    assert!(found(reply).result.is_some());
 }
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_replica_that_joins_is_waited_for_and_a_backup_is_not() {
     let primary = Redis::start();
-    let store = open(&primary.url()).await;
-    serves(&store).await;
     let folder = tempfile::tempdir().unwrap();
     primary.cli(&["--rdb", folder.path().join("backup").to_str().unwrap()]);
     primary.wait_for_replicas(0);
-    serves(&open(&primary.url()).await).await;
+    let store = open(&primary.url()).await;
+    serves(&store).await;
 
     let replica = Redis::replica_of(primary.port());
     let is_counted = async || {

@@ -181,17 +181,24 @@ impl Parameters {
             let value = percent_decode_str(value).decode_utf8();
             parameters.set(name, &value.map_err(|_| invalid(format!("its {name} is not UTF-8")))?);
         }
+        let mut asks_for_tls = false;
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
             match (&*name, &*value) {
                 ("ssl-mode", _) => parameters.set("sslmode", &value),
                 ("ssl-root-cert" | "ssl-ca", _) => parameters.set("sslrootcert", &value),
-                ("ssl", "true") => _ = parameters.given.entry("sslmode".into()).or_insert("require".into()),
+                ("ssl", "true") => asks_for_tls = true,
                 ("pgbouncer", "true") => parameters.set("statement-cache-capacity", "0"),
                 // `supa` is a label that Supabase's integrations add.
                 ("ssl" | "pgbouncer", "false") | ("supa", _) => {}
                 ("ssl" | "pgbouncer", _) => return Err(invalid(format!("{name} must be true or false"))),
                 _ if name.starts_with("options") => parameters.settings.push((name.into(), value.into())),
                 _ => parameters.set(&name, &value),
+            }
+        }
+        if asks_for_tls {
+            let mode = parameters.given.entry("sslmode".into()).or_insert("require".into());
+            if ["disable", "allow", "prefer"].contains(&mode.as_str()) {
+                return Err(invalid(format!("ssl=true contradicts sslmode={mode}")));
             }
         }
         Ok(parameters)

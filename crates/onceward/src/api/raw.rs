@@ -10,4 +10,4 @@ pub use crate::run::{
     OnDatabase, Performed, Recover, Request, Run, Start, Subject, TransactionClaim, UnitOf, begin_plain,
     commit, rollback,
 };
-pub use crate::runtime::Custody;
+pub use crate::runtime::ResultBudget;

@@ -16,7 +16,7 @@ use crate::base::{Detached, Error, Outcome, Refusal, Timestamp};
 use crate::format::{Cause, Entry, Head, OPERATION, REOPENED};
 use crate::policy::OnUnknown;
 use crate::runtime::{
-    Abandoned, ClaimMode, ClaimState, Completion, Custody, Delivery, InFlightGuard, LATE_CLAIM_WINDOW,
+    Abandoned, ClaimMode, ClaimState, Completion, ResultBudget, Delivery, InFlightGuard, LATE_CLAIM_WINDOW,
     Leaseholder, Operation,
 };
 use crate::store::{Action, Bytes, Op, Reply};
@@ -26,7 +26,7 @@ use crate::store::{Action, Bytes, Op, Reply};
 pub struct Leased;
 
 /// The leased mode, for an entry point that bounds its memory.
-pub struct LeasedWith(pub Box<dyn Custody>);
+pub struct LeasedWith(pub Box<dyn ResultBudget>);
 
 /// The right to run an operation. It is renewed until it ends, and dropping it makes the outcome unknown.
 #[must_use = "dropping a lease makes its outcome unknown"]
@@ -40,7 +40,7 @@ struct Open {
     renewer_slot: usize,
     /// How many copies of its claim may still land.
     duplicate_claims: u32,
-    custody: Option<Box<dyn Custody>>,
+    budget: Option<Box<dyn ResultBudget>>,
 }
 
 impl Operation {
@@ -52,12 +52,12 @@ impl Operation {
     async fn begin_with(
         &self,
         request: &Request<'_>,
-        custody: Option<Box<dyn Custody>>,
+        budget: Option<Box<dyn ResultBudget>>,
     ) -> Result<Start<Lease>, Error> {
         let admission = Admission::new(self, request)?;
         let in_flight =
             InFlightGuard::admit(&self.engine).inspect_err(|_| admission.report(Outcome::Overloaded))?;
-        let has_room = custody.as_ref().is_none_or(|custody| custody.has_room());
+        let has_room = budget.as_ref().is_none_or(|budget| budget.has_room());
         let mut writer = BatchedWriter::new(&self.engine, has_room);
         let start = admission.enter(&mut writer).await.map_err(|error| match error {
             Error::NotRun(Refusal::Overloaded(_)) if !has_room => {
@@ -74,7 +74,7 @@ impl Operation {
                     .renewer
                     .add(claim.clone(), writer.leased_since.unwrap_or(claim.started)),
                 duplicate_claims: writer.duplicate_claims,
-                custody,
+                budget,
             });
             Lease { attempt: Attempt(claim), open }
         }))
@@ -150,13 +150,13 @@ struct LastWrite {
 impl Open {
     /// All but the waiting is done before the future is polled, so that dropping it unpolled leaks no renewal.
     fn end(mut self, claim: Arc<ClaimState>, ending: Ending) -> impl Future<Output = Ended> + Send + 'static {
-        if let (Some(custody), Ending::Keep(result) | Ending::KeepFailure(result)) =
-            (&mut self.custody, &ending)
+        if let (Some(budget), Ending::Keep(result) | Ending::KeepFailure(result)) =
+            (&mut self.budget, &ending)
         {
-            custody.hold(result);
+            budget.charge(result);
         }
         let LastWrite { op, if_late, outcome, is_completion, is_short_lived } = last_write(&claim, ending);
-        let completion = is_completion.then(|| Completion { claim: claim.clone(), custody: self.custody });
+        let completion = is_completion.then(|| Completion { claim: claim.clone(), budget: self.budget });
         // A result that is on its way keeps its lease, so that a slow write does not look like a crash. Any other ending
         // stays on the renewer's list only so that a drain can name its key.
         let renewal_guard = RenewalGuard(claim.clone(), self.renewer_slot);

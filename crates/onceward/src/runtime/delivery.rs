@@ -28,12 +28,12 @@ const LARGE_HEAD: usize = 16 << 10;
 
 /// An entry point's memory budget for one call's result. It is dropped once the store has that result, which may be long after
 /// the call has returned.
-pub trait Custody: Send + Sync {
+pub trait ResultBudget: Send + Sync {
     /// Whether there is room for another result. If not, a new key is refused as overloaded, and a replay is served.
     fn has_room(&self) -> bool;
 
     /// Counts the result against the budget, just before it is sent to the store.
-    fn hold(&mut self, result: &Stored);
+    fn charge(&mut self, result: &Stored);
 
     /// The note for [`Stored::Omitted`], which takes the result's place if the store will not take that.
     fn note(&self) -> Bytes;
@@ -49,7 +49,7 @@ pub(crate) struct Delivery {
 /// What it takes to record an attempt as done without its result.
 pub(crate) struct Completion {
     pub(crate) claim: Arc<ClaimState>,
-    pub(crate) custody: Option<Box<dyn Custody>>,
+    pub(crate) budget: Option<Box<dyn ResultBudget>>,
 }
 
 /// The failures that were the write's own.
@@ -176,12 +176,12 @@ impl Delivery {
 
     async fn give_up(&self, error: &StoreError) -> Result<Reply, StoreError> {
         let bytes = self.op().action.write().map_or(0, Write::size);
-        let Some(Completion { claim, custody }) = &self.completion else {
+        let Some(Completion { claim, budget }) = &self.completion else {
             // The record keeps the journal that it has, in which the step has no outcome.
             tracing::error!(id = %self.op.id, bytes, %error, "the store does not take the results of a key's steps");
             return Ok(Reply::Refused);
         };
-        let note = Stored::Omitted(custody.as_ref().map(|custody| custody.note()).unwrap_or_default());
+        let note = Stored::Omitted(budget.as_ref().map(|budget| budget.note()).unwrap_or_default());
         let result = claim.operation.engine.0.sealer.seal(&claim.id, OPERATION, &note);
         let omission =
             claim.update(Bytes::new(), Some(result), Duration::ZERO, claim.operation.settings().ttl);

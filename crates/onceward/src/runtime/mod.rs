@@ -27,7 +27,7 @@ pub(crate) use self::batcher::QueuedClaim;
 pub use self::builder::EngineBuilder;
 pub use self::canaries::trial_write;
 pub(crate) use self::claim_state::{ClaimMode, ClaimState};
-pub use self::delivery::Custody;
+pub use self::delivery::ResultBudget;
 pub(crate) use self::delivery::{Completion, Delivery};
 pub use self::engine::Engine;
 pub(crate) use self::engine::InFlightGuard;

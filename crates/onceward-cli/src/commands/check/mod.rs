@@ -76,7 +76,7 @@ async fn examine(config: &Config) -> Vec<Finding> {
 
 async fn key_spaces(validated: &ValidatedConfig, config: &Config) -> Outcome {
     let engine = config.open_engine().await?.sweeps(false).build()?;
-    Ok(match validated.layer(&engine)?.start(true).await?? {
+    Ok(match onceward_http::proxy::check_key_spaces(&validated.layer(&engine)?, true).await?? {
         0 => (Status::Ok, "the store knows of no others".into()),
         _ => (Status::Ok, "keys that were made under other routes or scopes are still found".into()),
     })

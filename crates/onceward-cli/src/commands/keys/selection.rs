@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use clap::Args;
 use http::Method;
-use onceward::admin::{Filter, KeyInfo, KeyPage, KeyState};
+use onceward::admin::{Filter, KeyInfo, KeyKind, KeyPage, KeyState};
 use onceward::policy::Span;
 use onceward::{Clock, Engine, SystemClock, Timestamp};
+use onceward_http::proxy::RoutePatterns;
 
 use crate::exit::Exit;
 
@@ -31,7 +32,7 @@ pub(super) struct Selection {
 
 #[derive(Clone)]
 enum Route {
-    Path(Option<Method>, Arc<matchit::Router<()>>),
+    Path(Option<Method>, Arc<RoutePatterns>),
     Group(String),
 }
 
@@ -43,12 +44,9 @@ impl Route {
             _ if text.trim().starts_with('/') => (None, text.trim()),
             _ => return Ok(Self::Group(text.into())),
         };
-        if path.contains('?') || path.split('/').any(|segment| segment.starts_with([':', '*'])) {
-            return Err("a path has no query, and names its variables as /payments/{id} or /{*rest}".into());
-        }
-        let mut router = matchit::Router::new();
-        router.insert(path, ()).map_err(|error| error.to_string())?;
-        Ok(Self::Path(method, Arc::new(router)))
+        let mut patterns = RoutePatterns::default();
+        patterns.push(path, true)?;
+        Ok(Self::Path(method, Arc::new(patterns)))
     }
 }
 
@@ -72,7 +70,7 @@ fn time(text: &str) -> Result<Timestamp, &'static str> {
 
 /// The method and path, if it is a request's record.
 pub(super) fn request_line(info: &KeyInfo) -> Option<(&str, &str)> {
-    info.route.split_once(' ').filter(|_| info.operation != "inbox")
+    info.route.split_once(' ').filter(|_| info.kind() == KeyKind::Request)
 }
 
 impl Selection {
@@ -116,8 +114,8 @@ impl Selection {
             wanted.as_ref().is_none_or(|wanted| request.is_some_and(|(method, _)| wanted == method))
         };
         let has_route = self.route.as_ref().is_none_or(|route| match route {
-            Route::Path(method, router) => {
-                has_method(method) && request.is_some_and(|(_, path)| router.at(path).is_ok())
+            Route::Path(method, patterns) => {
+                has_method(method) && request.is_some_and(|(_, path)| patterns.matches_exactly(path))
             }
             Route::Group(group) => *group == info.route,
         });
