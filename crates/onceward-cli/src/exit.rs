@@ -40,6 +40,9 @@ pub(crate) fn code(error: &anyhow::Error) -> ExitCode {
 
 /// An error with its causes, like `{:#}`. A store's error already names its cause, so its sources are left out.
 pub(crate) fn describe(error: &anyhow::Error) -> String {
-    let count = error.chain().position(|cause| cause.is::<onceward::store::StoreError>()).map_or(usize::MAX, |at| at + 1);
+    let count = error
+        .chain()
+        .position(|cause| cause.is::<onceward::store::StoreError>())
+        .map_or(usize::MAX, |at| at + 1);
     error.chain().take(count).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

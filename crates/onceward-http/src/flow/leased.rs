@@ -5,10 +5,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use http::header::AUTHORIZATION;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use onceward::policy::Code;
-use onceward::raw::{Ended, Ending, Performed, Subject};
+use onceward::raw::{self, Ended, Ending, Performed, Subject};
 use tokio::time::timeout;
 
 use super::serve::{Answer, Flow, Served};
@@ -39,7 +40,9 @@ pub(crate) async fn serve_leased<In: ByteBody, Out: ByteBody, E, Fut>(
     let (endpoint, mut reply) = (flow.endpoint(&head), Reply(Some(reply)));
     let early_reply = &mut reply;
     let served = flow.serve(endpoint, (head, body), handler, |request, handler| async move {
-        let budget = &ResponseBudget::new(endpoint.budget, request.request().route);
+        let raw::Request { route, scope, .. } = request.request();
+        let caller = scope.or_else(|| request.head.headers.get(AUTHORIZATION).map(|value| value.as_bytes()));
+        let budget = &ResponseBudget::new(endpoint.budget, route, caller.unwrap_or_default());
         let running = endpoint.route.operation.run(leased_mode(budget), request, |request, (), attempt| {
             let (request, charge) = request.into_request(&attempt);
             let handling = async move {

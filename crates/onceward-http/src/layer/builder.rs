@@ -14,9 +14,8 @@ use super::service::IdempotencyLayer;
 use crate::flow::Flow;
 use crate::protocol::Protocols;
 use crate::route::{
-    AuthHook, Canonicalizer, HeaderRules, KeyFrom, KeyHook, KeySpaces, Recipe,
-    RecoverHook, RecoverUrlHook, RecoveryRequest, Route, RoutePatterns, ScopeFrom, ScopeHook, Table,
-    source_tag,
+    AuthHook, Canonicalizer, HeaderRules, KeyFrom, KeyHook, KeySpaces, Recipe, RecoverHook, RecoverUrlHook,
+    RecoveryRequest, Route, RoutePatterns, ScopeFrom, ScopeHook, Table, source_tag,
 };
 use crate::wire::Budget;
 
@@ -200,8 +199,7 @@ impl LayerBuilder {
     fn make_route(&self, place: &str, policy: &Policy) -> Result<Route, PolicyError> {
         let (options, settings) = (&self.options, self.engine.policies().resolve(place, policy)?);
         let name = settings.operation.clone();
-        let mut operation =
-            Operation::new(&self.engine, name.as_deref().unwrap_or(HTTP_OPERATION), settings);
+        let mut operation = Operation::new(&self.engine, name.as_deref().unwrap_or(HTTP_OPERATION), settings);
         if let Some(handler) = options.on_conflict.clone() {
             operation = operation.on_conflict(move |conflict| handler(conflict));
         }

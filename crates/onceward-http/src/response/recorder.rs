@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::FutureExt;
 use http::Response;
-use onceward::raw::{ResultBudget, Ending, LeasedWith, Stored};
+use onceward::raw::{Ending, LeasedWith, ResultBudget, Stored};
 use tokio::time::timeout;
 
 use super::body::ResponseBody;

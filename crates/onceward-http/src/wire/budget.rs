@@ -2,7 +2,7 @@
 //!
 //! Each buffer has a `Charge` against one `Budget`, of which the last eighth is a reserve, mainly for small requests.
 //! Requests and replays that do not fit are refused. The response of work that has run is never refused, so it can
-//! exceed the bound. New work is then refused, first on the paths that those responses came from.
+//! exceed the bound. New work is then refused, first for the callers and paths that those responses came from.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -65,8 +65,9 @@ pub(crate) struct ResponseBudget {
 }
 
 impl ResponseBudget {
-    pub(crate) fn new(budget: &Arc<Budget>, path: &str) -> Self {
+    pub(crate) fn new(budget: &Arc<Budget>, path: &str, caller: &[u8]) -> Self {
         let mut hasher = DefaultHasher::new();
+        caller.hash(&mut hasher);
         // A segment with a digit is most often an id, and `/exports/7` answers as `/exports/8` does.
         let is_name = |segment: &&str| !segment.bytes().any(|byte| byte.is_ascii_digit());
         path.split('/').filter(is_name).for_each(|segment| segment.hash(&mut hasher));

@@ -86,7 +86,7 @@ async fn what_waits_for_a_client_counts_against_the_budget_until_it_is_taken() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn unread_responses_far_over_the_budget_lock_out_neither_other_paths_nor_replays() {
+async fn unread_responses_far_over_the_budget_lock_out_no_other_path_caller_or_replay() {
     let api = Api::new();
     let send = async |path: &str, key: &str| {
         Api { router: api.router.clone(), made: Arc::default() }.post(path, key).await
@@ -98,6 +98,9 @@ async fn unread_responses_far_over_the_budget_lock_out_neither_other_paths_nor_r
     assert!(api.made.load(SeqCst) > 4 * BUDGET);
     assert_eq!(send("/slow", "more").await.status(), 503);
     assert_eq!(send("/small", "new").await.status(), 200);
+    let other =
+        Request::post("/slow").header("idempotency-key", "other").header("authorization", "Bearer other");
+    assert_eq!(api.router.clone().call(other.body(Body::empty()).unwrap()).await.unwrap().status(), 200);
     assert_eq!(send("/small", "old").await.headers()["idempotent-replayed"], "true");
 }
 

@@ -70,7 +70,11 @@ impl Forwarder {
         };
         head.uri = uri;
 
-        match self.upstream.send(Request::from_parts(head, OutgoingBody::from_client(body)), protocol, timeout).await {
+        match self
+            .upstream
+            .send(Request::from_parts(head, OutgoingBody::from_client(body)), protocol, timeout)
+            .await
+        {
             Ok(response) => to_client_response(response, upgrade.map(|(client, _)| client)),
             Err(failure) => {
                 tracing::warn!(path = ?summary.uri.path(), "the upstream failed: {failure}");

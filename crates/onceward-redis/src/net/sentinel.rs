@@ -84,7 +84,8 @@ async fn ask(node: &Node, service: &str, with_replicas: bool) -> Result<View, St
             node.name()
         )));
     }
-    if [&replicas, &quorum].iter().any(|reply| matches!(reply, Value::ServerError(e) if e.code() == "NOPERM")) {
+    if [&replicas, &quorum].iter().any(|reply| matches!(reply, Value::ServerError(e) if e.code() == "NOPERM"))
+    {
         return Err(StoreError::setup(format!(
             "the sentinel at {} denies this user what a store needs: grant +sentinel|replicas +sentinel|ckquorum",
             node.name()

@@ -159,6 +159,7 @@ async fn an_option_that_asks_for_security_is_honoured_or_refused() {
         (secure, "host=127.0.0.1,localhost&port=PORT,PORT,PORT", "differ in length"),
         (&plain, "sslmode=require", "does not support TLS"),
         (&plain, "ssl=true", "does not support TLS"),
+        (&plain, "ssl=true&sslmode=prefer", "contradicts"),
         (&plain, "sslrootcert=DIR/ca", "does not support TLS"),
         (&plain, "channel_binding=require", "channel binding"),
     ] {

@@ -16,8 +16,8 @@ use crate::base::{Detached, Error, Outcome, Refusal, Timestamp};
 use crate::format::{Cause, Entry, Head, OPERATION, REOPENED};
 use crate::policy::OnUnknown;
 use crate::runtime::{
-    Abandoned, ClaimMode, ClaimState, Completion, ResultBudget, Delivery, InFlightGuard, LATE_CLAIM_WINDOW,
-    Leaseholder, Operation,
+    Abandoned, ClaimMode, ClaimState, Completion, Delivery, InFlightGuard, LATE_CLAIM_WINDOW, Leaseholder,
+    Operation, ResultBudget,
 };
 use crate::store::{Action, Bytes, Op, Reply};
 

@@ -36,7 +36,8 @@ pub(super) enum Status {
 
 impl Finding {
     pub(super) fn new(name: &'static str, outcome: Outcome) -> Self {
-        let (status, detail) = outcome.unwrap_or_else(|error| (Status::Failed, crate::exit::describe(&error)));
+        let (status, detail) =
+            outcome.unwrap_or_else(|error| (Status::Failed, crate::exit::describe(&error)));
         Self { name, status, detail }
     }
 

@@ -126,7 +126,8 @@ fn settings_for(info: &KeyInfo, engine: &Engine, config: &Config) -> anyhow::Res
 /// inbox's is a week by default.
 fn ttl_for(info: &KeyInfo, settings: &Settings) -> Span {
     let kept = info.expires_at.since(info.lease_until);
-    let is_telling = kept > Settings::UNKNOWN_RETENTION + Duration::from_secs(1) || info.kind() == KeyKind::Event;
+    let is_telling =
+        kept > Settings::UNKNOWN_RETENTION + Duration::from_secs(1) || info.kind() == KeyKind::Event;
     if is_telling { settings.ttl.max(kept) } else { settings.ttl }.into()
 }
 
