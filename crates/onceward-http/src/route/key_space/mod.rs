@@ -30,9 +30,8 @@ const REFRESH_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_NAMES: usize = 4096;
 const MAX_ENTRIES: usize = 256;
 
-/// The route of the framework that a request has matched.
+/// The route that a request has matched in actix-web. axum has a type of its own for that.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "actix"), expect(dead_code, reason = "axum has a type of its own"))]
 pub(crate) struct MatchedRoute(pub(crate) String);
 
 /// A note is a JSON list of these, oldest first. It is a storage format.
