@@ -41,6 +41,7 @@ impl<'a> Batch<'a> {
         self.replies[at] = Some(reply);
     }
 
+    #[cfg(any(feature = "sqlite", feature = "mysql"))]
     pub(crate) fn answer_pending(&mut self, reply: Reply) {
         self.replies.iter_mut().for_each(|slot| _ = slot.get_or_insert_with(|| reply.clone()));
     }

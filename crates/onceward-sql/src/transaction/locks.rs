@@ -24,6 +24,7 @@ impl LockTable {
 pub struct TxLocks<T> {
     ids: HashSet<RecordId>,
     lock_table: LockTable,
+    #[allow(dead_code, reason = "a build with only PostgreSQL has no state to read")]
     pub(crate) state: T,
     /// Whether the current claim's last statement made the savepoint of the unit's guard.
     pub(crate) has_guard_savepoint: bool,
