@@ -1,6 +1,5 @@
 //! Redis as a response cache.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +18,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 ///
 /// The server may evict, and needs no persistence. While it is down, calls fail at once and the connection is
 /// tried again in the background. Clones share their connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("RedisCache({})", servers.options())]
 pub struct RedisCache {
     servers: Arc<Servers>,
 }
@@ -81,11 +81,5 @@ impl Cache for RedisCache {
 
     fn is_shared(&self) -> bool {
         true
-    }
-}
-
-impl fmt::Debug for RedisCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RedisCache").field(self.servers.options()).finish()
     }
 }

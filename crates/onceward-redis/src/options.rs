@@ -22,7 +22,8 @@ use redis::{Client, ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 /// assert_eq!(options.to_string(), "rediss+cluster://one:7000,two:7000");
 /// # Ok::<(), onceward::store::StoreError>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{self}")]
 pub struct RedisOptions {
     pub(crate) topology: Topology,
     /// The server, some nodes of the cluster, or the sentinels.
@@ -104,11 +105,5 @@ impl fmt::Display for RedisOptions {
                 write!(f, "{scheme}+sentinel://{hosts}/{}/{}", service.escape_debug(), login.db())
             }
         }
-    }
-}
-
-impl fmt::Debug for RedisOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -75,39 +75,17 @@ fn disabled(kind: Kind) -> StoreError {
 }
 
 impl Store for SqlStore {
-    fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
-        self.store().apply(ops)
-    }
-
-    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
-        self.store().scan(scan)
-    }
-
-    fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
-        self.store().sweep(limit)
-    }
-
-    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        self.store().durability()
-    }
-
-    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
-        self.store().check_fitness()
-    }
-
-    fn is_volatile(&self) -> bool {
-        self.store().is_volatile()
-    }
-
-    fn generation(&self) -> u64 {
-        self.store().generation()
-    }
-
-    fn location(&self) -> String {
-        self.store().location()
-    }
-
-    fn capacity(&self) -> Capacity {
-        self.store().capacity()
+    delegate::delegate! {
+        to self.store() {
+            fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>>;
+            fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>>;
+            fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>>;
+            fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>>;
+            fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>>;
+            fn is_volatile(&self) -> bool;
+            fn generation(&self) -> u64;
+            fn location(&self) -> String;
+            fn capacity(&self) -> Capacity;
+        }
     }
 }

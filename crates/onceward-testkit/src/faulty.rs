@@ -1,7 +1,6 @@
 //! A store that fails on command.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -129,20 +128,16 @@ impl<S: Store> Store for FaultyStore<S> {
         Box::pin(async move { self.faults.ensure_up().map(|()| self.inner.check_fitness())?.await })
     }
 
-    fn is_volatile(&self) -> bool {
-        self.inner.is_volatile()
-    }
-
-    fn generation(&self) -> u64 {
-        self.inner.generation()
-    }
-
-    fn location(&self) -> String {
-        self.inner.location()
-    }
-
     fn capacity(&self) -> Capacity {
         self.capacity
+    }
+
+    delegate::delegate! {
+        to self.inner {
+            fn is_volatile(&self) -> bool;
+            fn generation(&self) -> u64;
+            fn location(&self) -> String;
+        }
     }
 }
 
@@ -154,7 +149,8 @@ fn refusal() -> StoreError {
 ///
 /// A batch's fault is chosen by [`down`](Self::down), else by [`once`](Self::once), else by
 /// [`decide`](Self::decide). The closures run under the handle's lock, so they must not call it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Faults")]
 pub struct Faults(Arc<Mutex<State>>);
 
 type Decider = Box<dyn FnMut(&[Op]) -> Fault + Send>;
@@ -230,11 +226,5 @@ impl Faults {
         }
         state.log.push_back(Batch { ops: ops.to_vec(), fault });
         fault
-    }
-}
-
-impl fmt::Debug for Faults {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Faults").finish_non_exhaustive()
     }
 }

@@ -25,7 +25,8 @@ use crate::wire::{Problem, RequestBody};
 /// Guarded work goes on when the client hangs up, so call [`Engine::drain`](onceward::Engine::drain)
 /// before the process exits. An error from
 /// the service inside, a panic, or a handler that outlasts `timeout` makes the key unknown.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("IdempotencyLayer")]
 pub struct IdempotencyLayer(pub(crate) Arc<Flow>);
 
 impl IdempotencyLayer {
@@ -39,12 +40,6 @@ impl IdempotencyLayer {
     /// unknown, and any other releases it.
     pub fn answer(&self, request: &Parts, problem: Problem) -> Response<Bytes> {
         self.0.endpoint(request).render(problem)
-    }
-}
-
-impl std::fmt::Debug for IdempotencyLayer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("IdempotencyLayer").finish_non_exhaustive()
     }
 }
 

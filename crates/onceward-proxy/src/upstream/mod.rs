@@ -13,7 +13,6 @@ mod idle_timer;
 mod request_body;
 mod response_body;
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +27,8 @@ pub(super) use self::failure::Failure;
 pub(super) use self::request_body::OutgoingBody;
 pub(super) use self::response_body::UpstreamBody;
 
+#[derive(derive_more::Display)]
+#[display("{scheme}://{authority}{}", target.path().trim_end_matches('/'))]
 pub(crate) struct Upstream {
     connector: Arc<Connector>,
     scheme: Scheme,
@@ -136,11 +137,5 @@ impl Upstream {
         parts.authority = authority.or_else(|| Some(self.authority.clone()));
         *uri = Uri::from_parts(parts).map_err(|error| Failure::NotSent(error.into()))?;
         Ok(())
-    }
-}
-
-impl fmt::Display for Upstream {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}{}", self.scheme, self.authority, self.target.path().trim_end_matches('/'))
     }
 }

@@ -6,7 +6,6 @@ mod commands;
 mod format;
 mod scan;
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +22,8 @@ const MAX_RESULT_BYTES: usize = 64 << 20;
 ///
 /// It reconnects by itself, and follows failovers and moving slots. Where a primary has replicas, it answers only what
 /// all of them have. Clones share their connections.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("RedisStore({})", servers.options())]
 pub struct RedisStore {
     servers: Arc<Servers>,
     result_bytes: usize,
@@ -91,11 +91,5 @@ impl Store for RedisStore {
     fn capacity(&self) -> Capacity {
         // With a second pipeline the server has work while the replies to the first are read.
         Capacity { lanes: 2, backlog: 32, result_bytes: self.result_bytes, ..Capacity::default() }
-    }
-}
-
-impl fmt::Debug for RedisStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("RedisStore").field(self.servers.options()).finish()
     }
 }

@@ -1,8 +1,6 @@
 //! The trait through which the transactional mode reaches each dialect's statements.
 #![allow(unreachable_pub, reason = "`DialectOps` is public only so that it can seal `Dialect`")]
 
-use std::fmt;
-
 use futures_util::FutureExt;
 use onceward::store::{BoxFuture, RecordId, Rivals, Store, StoreError, Write};
 use sqlx::Database;
@@ -11,24 +9,17 @@ use super::locks::{LockTable, TxLocks};
 use crate::common::batch::Batch;
 
 /// The isolation level of the transactions that the engine begins. SQLite's are always serializable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum Isolation {
     /// `READ COMMITTED`.
+    #[display("READ COMMITTED")]
     ReadCommitted,
     /// `REPEATABLE READ`.
+    #[display("REPEATABLE READ")]
     RepeatableRead,
     /// `SERIALIZABLE`.
+    #[display("SERIALIZABLE")]
     Serializable,
-}
-
-impl fmt::Display for Isolation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::ReadCommitted => "READ COMMITTED",
-            Self::RepeatableRead => "REPEATABLE READ",
-            Self::Serializable => "SERIALIZABLE",
-        })
-    }
 }
 
 /// One of this crate's three stores, for code that is generic over them. It is sealed.

@@ -164,27 +164,20 @@ impl<S: Store> Store for CheckedStore<S> {
         })
     }
 
-    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
-        self.store.scan(scan)
-    }
-
-    fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
-        self.store.sweep(limit)
-    }
-
-    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        self.store.durability()
-    }
-
     fn generation(&self) -> u64 {
         self.world.reconnections.load(Relaxed)
     }
 
-    fn location(&self) -> String {
-        self.store.location()
-    }
-
     fn capacity(&self) -> Capacity {
         Capacity { lanes: self.world.scenario.lanes, batch: self.world.scenario.batch, ..Capacity::default() }
+    }
+
+    delegate::delegate! {
+        to self.store {
+            fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>>;
+            fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>>;
+            fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>>;
+            fn location(&self) -> String;
+        }
     }
 }

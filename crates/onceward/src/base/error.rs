@@ -7,7 +7,7 @@ use super::store_error::{StoreError, StoreErrorKind};
 use super::verdict::Mark;
 
 /// A call that gave no result. The three cases need three different reactions.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
 pub enum Error<E = Infallible> {
     /// This call did not run the operation, or all that it did was rolled back.
     NotRun(Refusal),
@@ -15,16 +15,6 @@ pub enum Error<E = Infallible> {
     Failed(E),
     /// The effect may have happened, now or in an earlier attempt. Do not repeat it under a new key.
     MayHaveRun(Doubt<E>),
-}
-
-impl<E: fmt::Display> fmt::Display for Error<E> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NotRun(refusal) => refusal.fmt(f),
-            Self::Failed(error) => error.fmt(f),
-            Self::MayHaveRun(doubt) => doubt.fmt(f),
-        }
-    }
 }
 
 /// Its source carries its verdict, which therefore survives boxing.

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A failed store call. Its text names the cause and never holds a password.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{message}")]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
@@ -22,12 +23,6 @@ pub enum StoreErrorKind {
     Restart,
     /// The store can't be used as it is set up: a bad URL, a newer schema, a server that may forget.
     Setup,
-}
-
-impl fmt::Display for StoreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
 }
 
 impl std::error::Error for StoreError {

@@ -4,7 +4,6 @@
 //! Its chain of sources survives both, so the verdict is a link in that chain.
 
 use std::error::Error;
-use std::fmt;
 
 use super::aliases::BoxError;
 use super::nesting;
@@ -48,10 +47,13 @@ impl Verdict {
 }
 
 /// The link that carries a verdict.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
 pub(crate) enum Mark {
+    #[display("it may have had its effect")]
     Unknown,
+    #[display("a keyed call or step failed")]
     PassedOn,
+    #[display("it had no effect")]
     Harmless { error: BoxError, made_in: Option<FrameId> },
 }
 
@@ -68,16 +70,6 @@ impl Mark {
     }
 }
 
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Unknown => "it may have had its effect",
-            Self::PassedOn => "a keyed call or step failed",
-            Self::Harmless { .. } => "it had no effect",
-        })
-    }
-}
-
 impl Error for Mark {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         match self {
@@ -88,7 +80,8 @@ impl Error for Mark {
 }
 
 /// An error that was marked by [`ResultExt::harmless`]. It reads as that error does.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{}", self.get_ref())]
 pub struct Harmless(Mark);
 
 impl Harmless {
@@ -98,12 +91,6 @@ impl Harmless {
             Mark::Harmless { error, .. } => &**error,
             other => other,
         }
-    }
-}
-
-impl fmt::Display for Harmless {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.get_ref(), f)
     }
 }
 

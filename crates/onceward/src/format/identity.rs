@@ -1,7 +1,5 @@
 //! The digests that name a record and its caller.
 
-use std::fmt;
-
 use super::fingerprint::Hasher;
 
 // An id is three digests: of the namespace, of the key, and of the whole identity. The first two let an operator
@@ -12,7 +10,9 @@ const KEY_END: usize = 14;
 /// A record's primary key: digests of its namespace, operation, scope and key. It is displayed in hex.
 ///
 /// The first bytes are shared within a namespace; the last 16 are uniformly distributed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, derive_more::Debug, derive_more::Display)]
+#[display("{}", hex::encode(_0))]
+#[debug("{self}")]
 pub struct RecordId(pub [u8; 32]);
 
 impl RecordId {
@@ -33,18 +33,6 @@ impl RecordId {
 impl std::hash::Hash for RecordId {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         state.write_u64(self.spread());
-    }
-}
-
-impl fmt::Display for RecordId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for RecordId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,4 +1,5 @@
 //! The settings in force, after the layers are merged.
+#![expect(missing_docs, reason = "a field is the setting of its name, which `Policy` describes")]
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,27 +14,17 @@ use crate::format::fingerprint::Selection;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// `enabled`.
     pub enabled: bool,
-    /// `ttl`.
     pub ttl: Duration,
-    /// `lease`.
     pub lease: Duration,
-    /// `timeout`.
     pub timeout: Duration,
-    /// `on_conflict`.
     pub on_conflict: OnConflict,
-    /// `on_error`.
     pub on_error: OnError,
-    /// `on_unknown`.
     pub on_unknown: OnUnknown,
     /// `keep` and `unknown`.
     pub status_table: StatusTable,
-    /// `dialect`.
     pub dialect: Dialect,
-    /// `use_cache`.
     pub use_cache: bool,
-    /// `store_body`.
     pub store_body: bool,
     /// `key.header`, `key.query` or `key.field`.
     pub key_source: KeySource,
@@ -41,31 +32,20 @@ pub struct Settings {
     pub key_required: Option<bool>,
     /// `key.format`.
     pub key_format: KeyFormat,
-    /// `wait`.
     pub wait: WaitSettings,
-    /// `fingerprint`.
     pub fingerprint: FingerprintSettings,
     /// `limits.request`.
     pub request_limit: usize,
     /// `limits.response`.
     pub response_limit: usize,
-    /// `operation`.
     pub operation: Option<String>,
-    /// `scope`.
     pub scope: Option<ScopeSource>,
-    /// `previous_scope`.
     pub previous_scope: Option<ScopeSource>,
-    /// `ignore_headers`.
     pub ignore_headers: Vec<String>,
-    /// `ignore_cookies`.
     pub ignore_cookies: Vec<String>,
-    /// `credentials`.
     pub credentials: Option<Credentials>,
-    /// `recover_url`.
     pub recover_url: Option<String>,
-    /// `recover_timeout`.
     pub recover_timeout: Duration,
-    /// `statuses`.
     pub statuses: BTreeMap<Code, u16>,
 }
 
@@ -142,13 +122,9 @@ pub struct Credentials {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct WaitSettings {
-    /// `wait.delay`.
     pub delay: Duration,
-    /// `wait.multiplier`.
     pub multiplier: f64,
-    /// `wait.max_duration`.
     pub max_duration: Duration,
-    /// `wait.max_attempts`.
     pub max_attempts: Option<u32>,
 }
 
@@ -156,14 +132,10 @@ pub struct WaitSettings {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FingerprintSettings {
-    /// `fingerprint.enabled`.
     pub enabled: bool,
-    /// `fingerprint.body`.
     pub body: BodyStrategy,
-    /// `fingerprint.empty_body`.
     pub empty_body: EmptyBody,
     /// `fingerprint.include` or `fingerprint.exclude`.
     pub selection: Selection,
-    /// `fingerprint.headers`.
     pub headers: Vec<String>,
 }

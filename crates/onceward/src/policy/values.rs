@@ -8,16 +8,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::base::FOREVER;
 
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* })*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum $name { $($(#[$variant_doc])* $variant,)* }
-    };
+    )*};
 }
 
-choice! {
+choices! {
     /// What a duplicate does while the first call runs.
     OnConflict {
         /// It is refused at once.
@@ -25,9 +25,7 @@ choice! {
         /// It waits for the first call's answer.
         Wait,
     }
-}
 
-choice! {
     /// What a retry does when an earlier attempt may or may not have had its effect.
     OnUnknown {
         /// It is refused until the key is settled.
@@ -35,9 +33,7 @@ choice! {
         /// It runs again, so the effect may happen twice.
         Rerun,
     }
-}
 
-choice! {
     /// What a failure does to its key when nothing says whether it had its effect: a catch-all error, or a 500.
     OnError {
         /// The key is unknown.
@@ -45,9 +41,7 @@ choice! {
         /// The key is released, so a retry runs, and the effect may happen twice.
         Release,
     }
-}
 
-choice! {
     /// The shape of the engine's own HTTP answers.
     Dialect {
         /// `application/problem+json`.
@@ -55,9 +49,7 @@ choice! {
         /// The errors that Stripe's SDKs expect.
         Stripe,
     }
-}
 
-choice! {
     /// Which keys are valid.
     KeyFormat {
         /// Any text.
@@ -65,9 +57,7 @@ choice! {
         /// UUIDs only.
         Uuid,
     }
-}
 
-choice! {
     /// How a body counts in the fingerprint.
     BodyStrategy {
         /// By its meaning, where its type is known.
@@ -77,9 +67,7 @@ choice! {
         /// By its bytes.
         Raw,
     }
-}
 
-choice! {
     /// What happens to a keyed request with no body.
     EmptyBody {
         /// It is guarded like any other.
@@ -132,7 +120,8 @@ impl fmt::Display for Span {
 }
 
 /// A number of bytes as people write it: `4096`, `64KiB` or `1.5 MB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}", bytesize::ByteSize(*_0 as u64))]
 pub struct Size(pub usize);
 
 impl From<usize> for Size {
@@ -151,14 +140,8 @@ impl FromStr for Size {
     }
 }
 
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        bytesize::ByteSize(self.0 as u64).fmt(f)
-    }
-}
-
 /// A status or a class of them, as written: `402` or `2xx`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub(super) struct StatusPattern(pub(super) String);
 
 impl FromStr for StatusPattern {
@@ -166,12 +149,6 @@ impl FromStr for StatusPattern {
 
     fn from_str(text: &str) -> Result<Self, String> {
         Ok(Self(text.trim().to_ascii_lowercase()))
-    }
-}
-
-impl fmt::Display for StatusPattern {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -7,7 +7,8 @@ use crate::format::downstream_key;
 use crate::runtime::{ClaimMode, ClaimState, Delivery, InFlightGuard, Leaseholder};
 
 /// The attempt that is running. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Attempt({:?}, {})", self.key(), self.number())]
 pub struct Attempt(pub(crate) Arc<ClaimState>);
 
 impl Attempt {
@@ -50,11 +51,5 @@ impl Attempt {
         let (engine, id) = (claim.operation.engine.clone(), claim.id);
         let delivery = Delivery::new(InFlightGuard::add(&engine), claim.renewal(Duration::ZERO));
         delivery.send(move |_| engine.0.waiters.wake(&id)).await;
-    }
-}
-
-impl std::fmt::Debug for Attempt {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Attempt").field("key", &self.key()).field("number", &self.number()).finish()
     }
 }

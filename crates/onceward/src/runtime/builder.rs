@@ -6,7 +6,6 @@ use super::abandoned::AbandonedClaims;
 use super::batcher::Batcher;
 use super::cache::ResponseCache;
 use super::engine::{Engine, Shared};
-use super::in_flight::InFlightCount;
 use super::monitor::Monitor;
 use super::operation_config::OperationConfig;
 use super::renewer::Renewer;
@@ -43,14 +42,8 @@ impl Engine {
 
     /// Starts setting up an engine on this store.
     pub fn builder(store: impl Store) -> EngineBuilder {
-        EngineBuilder::new(Arc::new(store))
-    }
-}
-
-impl EngineBuilder {
-    fn new(store: Arc<dyn Store>) -> Self {
-        Self {
-            store,
+        EngineBuilder {
+            store: Arc::new(store),
             cache: None,
             clock: Arc::new(SystemClock),
             listeners: Listeners::default(),
@@ -61,7 +54,9 @@ impl EngineBuilder {
             sweeps: true,
         }
     }
+}
 
+impl EngineBuilder {
     /// Keeps this application's keys apart from others' in a shared store or cache. A new namespace forgets all keys.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), ..self }
@@ -146,7 +141,8 @@ impl EngineBuilder {
             waiters,
             sealer: self.sealer,
             sites: Default::default(),
-            in_flight: InFlightCount::new(self.max_in_flight),
+            in_flight: Default::default(),
+            max_in_flight: self.max_in_flight,
             default_config: Arc::new(OperationConfig::new(DEFAULT_NAME, settings)),
         }));
         engine.0.sweeper.keep_running();

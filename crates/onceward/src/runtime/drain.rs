@@ -18,7 +18,7 @@ impl Engine {
     pub async fn drain(&self, max_wait: Duration) -> bool {
         self.0.in_flight.close();
         let finishing = async {
-            self.0.in_flight.idle().await;
+            self.0.in_flight.wait().await;
             self.0.abandoned.settle().await;
         };
         let is_late = timeout(max_wait, finishing).await.is_err() && self.in_flight() > 0;

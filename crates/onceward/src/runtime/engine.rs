@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use parking_lot::RwLock;
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use super::abandoned::AbandonedClaims;
 use super::batcher::Batcher;
 use super::cache::ResponseCache;
-use super::in_flight::InFlightCount;
 use super::monitor::Monitor;
 use super::operation_config::OperationConfig;
 use super::renewer::Renewer;
@@ -20,7 +20,8 @@ use crate::policy::Policies;
 use crate::store::Store;
 
 /// Runs keyed operations once. It is cheap to clone, and needs a tokio runtime with timers.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Engine({})", _0.store.location())]
 pub struct Engine(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
@@ -39,7 +40,8 @@ pub(crate) struct Shared {
     /// The merged settings of each use of `#[idempotent]` that has called, by its address.
     pub(crate) sites: RwLock<HashMap<usize, Arc<OperationConfig>>>,
     pub(crate) max_result_bytes: usize,
-    pub(super) in_flight: InFlightCount,
+    pub(super) in_flight: TaskTracker,
+    pub(super) max_in_flight: usize,
     pub(crate) sweeper: Arc<Sweeper>,
     pub(crate) default_config: Arc<OperationConfig>,
 }
@@ -57,13 +59,13 @@ impl Engine {
 
     /// How many calls are claiming, waiting, running or being recorded.
     pub fn in_flight(&self) -> usize {
-        self.0.in_flight.count()
+        self.0.in_flight.len()
     }
 
     /// Whether it holds nothing: no call, lease, waiter or queued write, and no claim that it has yet to take back.
     pub fn is_idle(&self) -> bool {
         let Shared { in_flight, renewer, waiters, batcher, abandoned, .. } = &*self.0;
-        in_flight.count() == 0
+        in_flight.is_empty()
             && renewer.is_empty()
             && waiters.is_empty()
             && batcher.is_empty()
@@ -71,14 +73,8 @@ impl Engine {
     }
 }
 
-impl std::fmt::Debug for Engine {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Engine").field("store", &self.0.store.location()).finish_non_exhaustive()
-    }
-}
-
 /// One piece of work in flight, for as long as it lives.
-pub(crate) struct InFlightGuard(Engine);
+pub(crate) struct InFlightGuard(Engine, #[expect(dead_code, reason = "held for its drop")] TaskTrackerToken);
 
 impl InFlightGuard {
     /// Admits a new call, if there is room.
@@ -90,7 +86,7 @@ impl InFlightGuard {
         // An operation's nested calls get in during a drain, or it could not finish.
         if count.is_closed() && !nesting::is_nested() {
             Err(Refusal::Overloaded("the server is shutting down"))
-        } else if count.count() > count.max {
+        } else if count.len() > engine.0.max_in_flight {
             Err(Refusal::Overloaded("too much work is in flight"))
         } else {
             Ok(in_flight)
@@ -99,17 +95,10 @@ impl InFlightGuard {
 
     /// Counts work that an admitted call leaves behind, which can't be refused.
     pub(crate) fn add(engine: &Engine) -> Self {
-        engine.0.in_flight.enter();
-        Self(engine.clone())
+        Self(engine.clone(), engine.0.in_flight.token())
     }
 
     pub(crate) fn engine(&self) -> &Engine {
         &self.0
-    }
-}
-
-impl Drop for InFlightGuard {
-    fn drop(&mut self) {
-        self.0.0.in_flight.leave();
     }
 }

@@ -10,7 +10,6 @@ mod claim_state;
 mod delivery;
 mod drain;
 mod engine;
-mod in_flight;
 mod lease_status;
 mod monitor;
 mod operation;

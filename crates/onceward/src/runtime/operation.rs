@@ -15,7 +15,8 @@ use crate::policy::Settings;
 const MAX_ENVELOPE: usize = 512 << 10;
 
 /// A key space with its settings, from [`Engine::operation`]. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Operation({:?})", config.name)]
 pub struct Operation {
     pub(crate) engine: Engine,
     pub(crate) config: Arc<OperationConfig>,
@@ -76,11 +77,5 @@ impl Operation {
 
     pub(crate) fn cache(&self) -> Option<&Arc<ResponseCache>> {
         self.engine.0.cache.as_ref().filter(|_| self.settings().use_cache)
-    }
-}
-
-impl std::fmt::Debug for Operation {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Operation").field("name", &self.name()).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,5 @@
 //! What a store implements.
 
-use std::sync::Arc;
-
 use super::op::{Op, Reply};
 use super::record::Record;
 use crate::base::{BoxFuture, StoreError};
@@ -11,6 +9,7 @@ use crate::format::RecordId;
 ///
 /// The engine puts a timeout on each call and drops the future when it runs out. A store must therefore survive a
 /// dropped future: a connection that was left in mid-conversation is not used again.
+#[auto_impl::auto_impl(Arc)]
 pub trait Store: Send + Sync + 'static {
     /// Applies each operation atomically and gives one reply for each, in order, once the writes are durable.
     ///
@@ -112,46 +111,4 @@ pub struct Durability {
     pub durable: bool,
     /// The settings that decide it, in a sentence.
     pub detail: String,
-}
-
-impl<S: Store + ?Sized> Store for Arc<S> {
-    fn apply<'a>(&'a self, ops: &'a [Op]) -> BoxFuture<'a, Result<Vec<Reply>, StoreError>> {
-        (**self).apply(ops)
-    }
-
-    fn apply_now(&self, op: &Op) -> Option<Reply> {
-        (**self).apply_now(op)
-    }
-
-    fn scan<'a>(&'a self, scan: &'a Scan) -> BoxFuture<'a, Result<Page, StoreError>> {
-        (**self).scan(scan)
-    }
-
-    fn sweep(&self, limit: usize) -> BoxFuture<'_, Result<usize, StoreError>> {
-        (**self).sweep(limit)
-    }
-
-    fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>> {
-        (**self).durability()
-    }
-
-    fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
-        (**self).check_fitness()
-    }
-
-    fn is_volatile(&self) -> bool {
-        (**self).is_volatile()
-    }
-
-    fn generation(&self) -> u64 {
-        (**self).generation()
-    }
-
-    fn location(&self) -> String {
-        (**self).location()
-    }
-
-    fn capacity(&self) -> Capacity {
-        (**self).capacity()
-    }
 }

@@ -8,22 +8,13 @@ use serde::de::DeserializeOwned;
 use crate::base::BoxError;
 
 /// Encodes results for the store. A record written with one codec is unreadable with another.
+#[auto_impl::auto_impl(&)]
 pub trait Codec: Send + Sync {
     /// Encodes a result.
     fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError>;
 
     /// Decodes what [`encode`](Self::encode) gave.
     fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError>;
-}
-
-impl<C: Codec> Codec for &C {
-    fn encode<T: Serialize>(&self, value: &T) -> Result<Vec<u8>, BoxError> {
-        C::encode(self, value)
-    }
-
-    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T, BoxError> {
-        C::decode(self, bytes)
-    }
 }
 
 /// The default codec.

@@ -23,6 +23,8 @@ const DEFAULT_BOUNDS: Bounds = Bounds { entries: usize::MAX, bytes: 1 << 30 };
 ///
 /// It holds 1 GiB unless told otherwise. When it is full it refuses new keys; it never evicts a live record, and it
 /// always takes the result of a key that it has admitted.
+#[derive(derive_more::Debug)]
+#[debug("MemoryStore({entries:?} entries)")]
 pub struct MemoryStore {
     shards: Box<[Mutex<Shard>]>,
     hasher: DefaultHashBuilder,
@@ -174,12 +176,6 @@ impl MemoryStore {
 impl Default for MemoryStore {
     fn default() -> Self {
         Self::new()
-    }
-}
-
-impl std::fmt::Debug for MemoryStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("MemoryStore").field("entries", &self.entries).finish_non_exhaustive()
     }
 }
 
