@@ -8,7 +8,7 @@ use onceward::store::{FOREVER, StoreError, StoreErrorKind};
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 
 use super::batch::Batch;
-use super::error::{not_applied, with_kind};
+use super::error::not_applied;
 
 /// A connection that was idle for longer may have been closed, and is pinged before it carries a write.
 pub(crate) const MAX_IDLE_WITHOUT_PING: Duration = Duration::from_millis(500);
@@ -37,7 +37,7 @@ pub(crate) fn driver_failure(server: &str, error: sqlx::Error) -> StoreError {
 /// Converts the error of a leased batch, which has no transaction to restart. Its earlier rounds may have written.
 pub(crate) fn batch_failure(batch: &Batch<'_>, error: StoreError) -> StoreError {
     match error.kind() {
-        _ if batch.has_written() => with_kind(StoreErrorKind::Uncertain, error),
+        _ if batch.has_written() => error.with_kind(StoreErrorKind::Uncertain),
         StoreErrorKind::Restart => not_applied(error),
         _ => error,
     }

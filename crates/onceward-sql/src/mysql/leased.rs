@@ -11,7 +11,6 @@ use super::pool::{ConnectionPool, PooledConnection};
 use super::script::{Script, Snapshot, versions};
 use super::writes::{PendingWrites, RowChanges};
 use crate::common::batch::Batch;
-use crate::common::error::with_kind;
 use crate::common::server::batch_failure;
 
 /// The pauses before each try, for rows that another batch has locked.
@@ -27,7 +26,7 @@ pub(super) async fn apply(
     match pooled.finish(outcome) {
         Ok(()) => Ok(batch.finish()),
         // On Galera, the read after a commit can time out with the same error as a lock before it.
-        Err(error) if timed_out => Err(with_kind(StoreErrorKind::Uncertain, error)),
+        Err(error) if timed_out => Err(error.with_kind(StoreErrorKind::Uncertain)),
         Err(error) => Err(batch_failure(&batch, error)),
     }
 }

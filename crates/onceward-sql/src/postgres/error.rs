@@ -7,7 +7,7 @@ use onceward::store::{StoreError, StoreErrorKind};
 use sqlx::postgres::{PgDatabaseError, PgSeverity};
 use tokio_postgres::error::Severity;
 
-use crate::common::error::{not_applied, with_kind};
+use crate::common::error::not_applied;
 use crate::common::server::driver_failure;
 
 /// An error on one of the store's own connections.
@@ -32,7 +32,7 @@ pub(super) fn connect_failure(error: tokio_postgres::Error) -> StoreError {
         None => false,
     };
     match failure(error) {
-        error if is_setup || error.kind() == StoreErrorKind::Setup => with_kind(StoreErrorKind::Setup, error),
+        error if is_setup || error.kind() == StoreErrorKind::Setup => error.with_kind(StoreErrorKind::Setup),
         error => not_applied(error),
     }
 }

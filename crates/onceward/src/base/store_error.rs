@@ -42,6 +42,11 @@ impl StoreError {
         Self { source: Some(Arc::new(source)), ..self }
     }
 
+    /// The same error as another kind, where a store knows better what the call may have done.
+    pub fn with_kind(self, kind: StoreErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
     /// See [`StoreErrorKind::NotApplied`].
     pub fn not_applied(cause: impl fmt::Display) -> Self {
         Self::new(StoreErrorKind::NotApplied, cause)
