@@ -7,7 +7,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::port::{Port, free_port};
-use crate::program::{find, run};
+use crate::program::{find, run, try_run};
 use crate::server::{Server, controls, first_line, shared};
 use crate::wait_until;
 use crate::watchdog::Folder;
@@ -69,7 +69,9 @@ impl Redis {
 
     /// Whether it is a replica that has its primary's data.
     pub(crate) fn is_in_step(&self) -> bool {
-        self.cli(&["INFO", "replication"]).contains("master_link_status:up")
+        // A sentinel closes a node's connections when it changes the node's role.
+        try_run(&mut self.command(&["INFO", "replication"]))
+            .is_ok_and(|info| info.contains("master_link_status:up"))
     }
 
     /// The settings go in a file, where a failover can record the server's new role for its next start.
@@ -99,7 +101,12 @@ impl Redis {
     /// Runs `redis-cli` against it and gives what that printed, which may be the server's error reply.
     #[track_caller]
     pub fn cli(&self, arguments: &[&str]) -> String {
+        run(&mut self.command(arguments))
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
         let mut cli = Command::new(find(&["redis-cli", "valkey-cli"], "redis-tools"));
-        run(cli.args(["-h", "127.0.0.1", "-p", &self.port().to_string()]).args(arguments))
+        cli.args(["-h", "127.0.0.1", "-p", &self.port().to_string()]).args(arguments);
+        cli
     }
 }
