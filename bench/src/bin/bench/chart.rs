@@ -4,7 +4,7 @@ use crate::report::whole;
 
 const WIDTH: usize = 720;
 const LABEL_WIDTH: usize = 200;
-const LONGEST_BAR: f64 = 440.0;
+const MAX_BAR_LENGTH: f64 = 440.0;
 const ROW_HEIGHT: usize = 26;
 
 /// Each bar has a label, a value, and whether it stands out.
@@ -17,7 +17,7 @@ pub(crate) fn bars(title: &str, bars: &[(String, f64, bool)]) -> String {
          <text x=\"{LABEL_WIDTH}\" y=\"24\" font-weight=\"bold\">{title}</text>\n"
     );
     for (index, (label, value, stands_out)) in bars.iter().enumerate() {
-        let (top, length) = (ROW_HEIGHT * (index + 1) + 12, (value / largest * LONGEST_BAR) as usize);
+        let (top, length) = (ROW_HEIGHT * (index + 1) + 12, (value / largest * MAX_BAR_LENGTH) as usize);
         let (baseline, colour) = (top + 14, if *stands_out { "#1f6feb" } else { "#a8b1bb" });
         svg += &format!(
             "<text x=\"{}\" y=\"{baseline}\" text-anchor=\"end\">{label}</text>\

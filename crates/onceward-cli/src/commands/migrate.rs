@@ -32,7 +32,7 @@ impl Migrate {
                 Ok(())
             }
             (Kind::Redis, _) => output.report(json!({ "schema": "none" }), NO_SCHEMA),
-            (_, true) => {
+            (Kind::Sql | Kind::Memory, true) => {
                 let script = SqlStore::ddl(config.store_url()).context("store")?;
                 if output.is_json {
                     output.report(json!({ "sql": script }), "")
@@ -40,7 +40,7 @@ impl Migrate {
                     output.verbatim(script)
                 }
             }
-            (_, false) => {
+            (Kind::Sql | Kind::Memory, false) => {
                 let location = SqlStore::open(config.store_url()).await?.location();
                 let text = format!("The schema of {location} is up to date.");
                 output.report(json!({ "schema": "current", "store": location }), text)

@@ -32,7 +32,7 @@ pub(crate) async fn run(common: Common) -> anyhow::Result<()> {
     let location = engine.store().location();
     let text = match store::persistent_kind(&config)? {
         Kind::Redis => format!("Nothing to sweep: {location} deletes expired records itself."),
-        _ => format!("Deleted {records} from {location}."),
+        Kind::Sql | Kind::Memory => format!("Deleted {records} from {location}."),
     };
     output.report(json!({ "store": location, "swept": swept }), text)
 }

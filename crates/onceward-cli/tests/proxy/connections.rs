@@ -92,6 +92,19 @@ fn a_refusal_before_the_end_of_an_upload_is_the_upstreams_word() {
 }
 
 #[test]
+fn an_upload_that_timed_out_is_not_sent_on() {
+    const SIZE: usize = 30 << 20;
+    let (world, upstream) = (World::new(), BareUpstream::new());
+    let proxy = world.launch().flag("upstream", upstream.url()).defaults(r#"timeout = "1s""#).start();
+    let call = proxy.post("k").header("content-type", "image/png").body(vec![0; SIZE]).start();
+    let mut server = upstream.accept();
+    server.head();
+    assert_eq!(call.finish().status, 504);
+    // The key may be settled from now on, so the request must not arrive after all.
+    assert!(server.rest().len() < SIZE);
+}
+
+#[test]
 fn an_upload_that_is_cut_off_with_no_whole_answer_is_unknown() {
     let (world, upstream) = (World::new(), BareUpstream::new());
     let proxy = world.launch().flag("upstream", upstream.url()).start();

@@ -1,26 +1,16 @@
 //! The extractor that gives a handler its attempt.
 
-use std::ops::Deref;
-
 /// The attempt that a guarded request is running as: its key, its number, a key for downstream APIs, and its steps.
 ///
 /// It is among the request's extensions, and is an extractor for axum and actix-web. Where the key is optional, take
 /// an `Option<Attempt>`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Deref)]
 pub struct Attempt(pub onceward::Attempt);
 
 #[cfg(any(feature = "axum", feature = "actix"))]
 impl Attempt {
     pub(crate) const MISSING: &str = "the handler takes an Attempt, but no IdempotencyLayer guards this request; \
                                       add the layer, or take an Option<Attempt>";
-}
-
-impl Deref for Attempt {
-    type Target = onceward::Attempt;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
 }
 
 #[cfg(feature = "axum")]

@@ -9,16 +9,12 @@ use crate::route::{Caller, ScopeFrom};
 use crate::wire::Problem;
 
 /// Why a request is refused before it reaches the engine.
+#[derive(derive_more::From)]
 pub(crate) enum Rejection {
+    #[from]
     Problem(Problem),
     /// The application gave this response when it was asked who the caller is.
     Response(Box<Response<Bytes>>),
-}
-
-impl From<Problem> for Rejection {
-    fn from(problem: Problem) -> Self {
-        Self::Problem(problem)
-    }
 }
 
 /// The caller's name, or the answer to a request that has none.

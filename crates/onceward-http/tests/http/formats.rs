@@ -12,7 +12,7 @@ use prost::Message;
 use crate::grpc::framed;
 use crate::grpc::server::{DESCRIPTORS, Order, labelled};
 use crate::rules::compression::gzip;
-use crate::support::{Framework, PATIENCE, Server, keyless, on_both, post};
+use crate::support::{Framework, Server, TIMEOUT, keyless, on_both, post};
 
 async fn fingerprints_are_pinned(framework: Framework) {
     let server = Server::start(framework, |layer| layer.descriptors(&*DESCRIPTORS)).await;
@@ -76,7 +76,7 @@ async fn plant_in_format_1(server: &Server, key: &str, parts: &[(u8, &[u8])], cr
         .chain(fields.iter().flat_map(|field| [&[field.len() as u8], *field].concat()));
     let result = Some([&[1], STORED].concat().into());
     let write =
-        Write { owner: record.owner, head: head.collect(), result, lease: Duration::ZERO, keep: PATIENCE };
+        Write { owner: record.owner, head: head.collect(), result, lease: Duration::ZERO, keep: TIMEOUT };
     server.store.apply_now(&Op { id, action: Action::TakeOver(record.version(), write) });
 }
 

@@ -2,28 +2,28 @@
 //!
 //! A server may reject a large request and close the connection before it has read the body. hyper gives up at the
 //! first failed write, which would turn that rejection into an unknown outcome. With this wrapper, a failed write stays
-//! pending until reading has reached the end of the stream. It also records the time of each read for the idle timer.
+//! pending until reading has reached the end of the stream.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
-use hyper_util::client::legacy::connect::{Connected, Connection};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::Instant;
-
-use super::idle_timer::LastRead;
 
 pub(super) struct DeferWriteError<T> {
     io: T,
     write_error: Option<io::ErrorKind>,
     is_read_closed: bool,
-    last_read: LastRead,
+    /// Set whenever bytes are read, for the idle timer.
+    has_read: Arc<AtomicBool>,
 }
 
 impl<T: Unpin> DeferWriteError<T> {
-    pub(super) fn new(io: T) -> Self {
-        Self { io, write_error: None, is_read_closed: false, last_read: LastRead::new(Instant::now().into()) }
+    pub(super) fn new(io: T, has_read: Arc<AtomicBool>) -> Self {
+        Self { io, write_error: None, is_read_closed: false, has_read }
     }
 
     fn write<R>(&mut self, write: impl FnOnce(Pin<&mut T>) -> Poll<io::Result<R>>) -> Poll<io::Result<R>> {
@@ -39,12 +39,6 @@ impl<T: Unpin> DeferWriteError<T> {
     }
 }
 
-impl<T> Connection for DeferWriteError<T> {
-    fn connected(&self) -> Connected {
-        Connected::new().extra(self.last_read.clone())
-    }
-}
-
 impl<T: AsyncRead + Unpin> AsyncRead for DeferWriteError<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
@@ -54,7 +48,7 @@ impl<T: AsyncRead + Unpin> AsyncRead for DeferWriteError<T> {
         let remaining = buffer.remaining();
         let read = ready!(Pin::new(&mut self.io).poll_read(context, buffer));
         if remaining == 0 || buffer.remaining() < remaining {
-            *self.last_read.lock() = Instant::now();
+            self.has_read.store(true, Relaxed);
             return Poll::Ready(read);
         }
         self.is_read_closed = true;

@@ -30,13 +30,19 @@ const STREAM_WINDOW: u32 = 512 << 10;
 const MAX_STREAMS: usize = 256;
 
 /// Each open stream keeps an `Arc` of its connection, so the reference count gives the number of streams.
-pub(super) struct Connection {
+struct Connection {
     sender: SendRequest<OutgoingBody>,
     /// Pool with the task that polls it, because only the driver knows the server's stream limit. `None` once closed.
     driver: Arc<parking_lot::Mutex<Option<Driver>>>,
 }
 
 type Driver = http2::Connection<Io, OutgoingBody, TokioExecutor>;
+
+/// An open stream. It counts against its connection's limit until it is dropped.
+pub(super) struct Stream {
+    pub(super) idle_timer: IdleTimer,
+    _connection: Arc<Connection>,
+}
 
 #[derive(Default)]
 pub(super) struct Pool(Mutex<State>);
@@ -54,9 +60,9 @@ impl Pool {
         connector: &Connector,
         mut request: Request<OutgoingBody>,
         timeout: Duration,
-    ) -> Result<(Response<Incoming>, IdleTimer, Arc<Connection>), Failure> {
-        let mut idle_timer = IdleTimer::new(timeout, request.body().progress.clone(), None);
-        let mut may_retry = true;
+    ) -> Result<(Response<Incoming>, Stream), Failure> {
+        let (mut idle_timer, mut may_retry) = (IdleTimer::new(), true);
+        idle_timer.start(timeout, request.body().progress.clone());
         let (connection, failure) = loop {
             let connection = self.checkout(connector).await.map_err(Failure::NotSent)?;
             let mut sender = connection.sender.clone();
@@ -64,7 +70,7 @@ impl Pool {
                 result = sender.try_send_request(request) => match result {
                     Ok(response) => {
                         idle_timer.reset();
-                        return Ok((response, idle_timer, connection));
+                        return Ok((response, Stream { idle_timer, _connection: connection }));
                     }
                     Err(error) => error,
                 },

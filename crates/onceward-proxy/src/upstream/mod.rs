@@ -2,7 +2,7 @@
 //! can have acted on it.
 //!
 //! [`Upstream::send`] gives the request to the pool in `http1` or `http2`, which opens connections through `connector`.
-//! An `idle_timer` runs until the response's body has been read.
+//! `response_body` then keeps the connection until the response has been read.
 
 mod connector;
 mod defer_write_error;
@@ -25,17 +25,18 @@ use self::connector::Connector;
 pub(super) use self::connector::Protocol;
 pub(super) use self::failure::Failure;
 pub(super) use self::request_body::OutgoingBody;
+use self::response_body::Source;
 pub(super) use self::response_body::UpstreamBody;
 
 #[derive(derive_more::Display)]
 #[display("{scheme}://{authority}{}", target.path().trim_end_matches('/'))]
 pub(crate) struct Upstream {
-    connector: Arc<Connector>,
+    connector: Connector,
     scheme: Scheme,
     authority: Authority,
     /// The URL's own path and query.
     target: PathAndQuery,
-    http1: http1::Pool,
+    http1: Arc<http1::Pool>,
     http2: http2::Pool,
 }
 
@@ -52,13 +53,12 @@ impl Upstream {
         ensure!(!authority.as_str().contains('@'), "the URL may hold no user or password");
         let has_bad_port = authority.port_u16().is_none() && authority.as_str() != authority.host();
         ensure!(!has_bad_port && !authority.host().is_empty(), "the host or port is not valid; {remedy}");
-        let connector = Arc::new(Connector::new(uri.clone())?);
         Ok(Arc::new(Self {
-            connector: connector.clone(),
+            connector: Connector::new(uri.clone())?,
             scheme: scheme.clone(),
             authority: authority.clone(),
             target: uri.path_and_query().cloned().context(remedy)?,
-            http1: http1::Pool::new(connector),
+            http1: Arc::default(),
             http2: http2::Pool::default(),
         }))
     }
@@ -112,30 +112,23 @@ impl Upstream {
                 let default_host =
                     || HeaderValue::from_str(self.authority.as_str()).expect("an authority is visible ASCII");
                 request.headers_mut().entry(header::HOST).or_insert_with(default_host);
-                self.make_absolute(request.uri_mut(), None)?;
-                let (response, idle_timer) = self.http1.send(request, timeout).await?;
-                Ok(response.map(|body| UpstreamBody::new(body, idle_timer, None)))
+                let (response, connection) = self.http1.send(&self.connector, request, timeout).await?;
+                Ok(response
+                    .map(|body| UpstreamBody::new(body, Source::Http1(connection, self.http1.clone()))))
             }
             Protocol::Http2 => {
                 let host = request
                     .headers_mut()
                     .remove(header::HOST)
                     .and_then(|host| host.as_bytes().try_into().ok());
-                self.make_absolute(request.uri_mut(), host)?;
+                let mut uri = std::mem::take(request.uri_mut()).into_parts();
+                (uri.scheme, uri.authority) =
+                    (Some(self.scheme.clone()), host.or_else(|| Some(self.authority.clone())));
+                *request.uri_mut() = Uri::from_parts(uri).map_err(|error| Failure::NotSent(error.into()))?;
                 *request.version_mut() = http::Version::HTTP_2;
-                let (response, idle_timer, connection) =
-                    Box::pin(self.http2.send(&self.connector, request, timeout)).await?;
-                Ok(response.map(|body| UpstreamBody::new(body, idle_timer, Some(connection))))
+                let (response, stream) = Box::pin(self.http2.send(&self.connector, request, timeout)).await?;
+                Ok(response.map(|body| UpstreamBody::new(body, Source::Http2(stream))))
             }
         }
-    }
-
-    /// Adds the scheme, and `authority` or else the URL's own.
-    fn make_absolute(&self, uri: &mut Uri, authority: Option<Authority>) -> Result<(), Failure> {
-        let mut parts = std::mem::take(uri).into_parts();
-        parts.scheme = Some(self.scheme.clone());
-        parts.authority = authority.or_else(|| Some(self.authority.clone()));
-        *uri = Uri::from_parts(parts).map_err(|error| Failure::NotSent(error.into()))?;
-        Ok(())
     }
 }

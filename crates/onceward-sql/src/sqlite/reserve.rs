@@ -21,16 +21,12 @@ const MAX_SPARE: u64 = 4 << 20;
 const MAX_EXCESS: u64 = 64 << 20;
 
 /// Why a write failed.
+#[derive(derive_more::From)]
 pub(super) enum WriteError {
     /// The volume is full, and nothing was written.
     NoRoom,
+    #[from]
     Other(StoreError),
-}
-
-impl From<StoreError> for WriteError {
-    fn from(error: StoreError) -> Self {
-        Self::Other(error)
-    }
 }
 
 impl From<rusqlite::Error> for WriteError {

@@ -1,6 +1,5 @@
 //! The entry points of the transactional mode: `SqlDatabase`, and each store's `database` and `join` methods.
 
-use std::fmt;
 use std::sync::Arc;
 
 use onceward::store::{Database, Store, StoreError};
@@ -22,7 +21,8 @@ use super::verify::Verifier;
 ///     inbox.mark_if_first_seen(database.begin().await.unwrap(), "event").await.unwrap();
 /// }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("SqlDatabase({})", store.location())]
 pub struct SqlDatabase<S: Dialect> {
     store: S,
     pool: PoolOf<S>,
@@ -33,12 +33,6 @@ pub struct SqlDatabase<S: Dialect> {
 
 /// Behind this alias, `derive(Clone)` does not demand that sqlx's marker type be `Clone`.
 type PoolOf<S> = Pool<<S as Dialect>::Db>;
-
-impl<S: Dialect> fmt::Debug for SqlDatabase<S> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqlDatabase").field(&self.store.location()).field(&self.isolation).finish()
-    }
-}
 
 impl<S: Dialect> SqlDatabase<S> {
     pub(crate) fn new(store: S, pool: Pool<S::Db>) -> Self {
@@ -88,8 +82,8 @@ macro_rules! impl_dialect {
 
         impl $store {
             /// Lets the engine begin transactions on this pool, which must lead to the store's database.
-            pub fn database(&self, pool: sqlx::Pool<$db>) -> $crate::SqlDatabase<Self> {
-                $crate::SqlDatabase::new(self.clone(), pool)
+            pub fn database(&self, pool: sqlx::Pool<$db>) -> $crate::transaction::SqlDatabase<Self> {
+                $crate::transaction::SqlDatabase::new(self.clone(), pool)
             }
 
             /// A unit of work inside your transaction, which must be on the store's database. It is a savepoint: what
@@ -97,8 +91,8 @@ macro_rules! impl_dialect {
             pub fn join<'t>(
                 &self,
                 transaction: &'t mut sqlx::Transaction<'_, $db>,
-            ) -> $crate::SqlTransaction<'t, Self> {
-                $crate::SqlTransaction::joined(self.clone(), transaction)
+            ) -> $crate::transaction::SqlTransaction<'t, Self> {
+                $crate::transaction::SqlTransaction::joined(self.clone(), transaction)
             }
         }
     };

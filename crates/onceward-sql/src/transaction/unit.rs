@@ -6,8 +6,6 @@
 //! back in the same way, so the operation runs under a [guard](super::savepoints), and sqlx's count is checked
 //! whenever it has had the connection.
 
-use std::fmt;
-
 use onceward::store::{Action, Op, Reply, Rivals, Savepoint, Store, StoreError, StoreErrorKind, Transaction};
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
 use sqlx_core::transaction::{
@@ -29,6 +27,8 @@ use crate::common::error::not_applied;
 ///
 /// Dropping it undoes what was written through it. Only a `commit` that is cancelled in its last round trip may
 /// leave the writes standing, and then all of them. In a savepoint whose connection nobody took, not even that does.
+#[derive(derive_more::Debug)]
+#[debug("SqlTransaction({})", store.location())]
 pub struct SqlTransaction<'t, S: Dialect, const JOINED: bool = true> {
     store: S,
     source: ConnectionSource<'t, S>,
@@ -416,11 +416,5 @@ impl<S: Dialect, const JOINED: bool> Drop for SqlTransaction<'_, S, JOINED> {
             // On SQLite, sqlx expects this rollback even after a cancelled release that has lowered its count.
             savepoints::queue_rollbacks::<S>(connection, 1);
         }
-    }
-}
-
-impl<S: Dialect, const JOINED: bool> fmt::Debug for SqlTransaction<'_, S, JOINED> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SqlTransaction").field(&self.store.location()).finish()
     }
 }

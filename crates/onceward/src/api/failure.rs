@@ -91,15 +91,9 @@ impl<E: Failure> Failure for Error<E> {
 
 /// Wraps another crate's error, for which you can't implement [`Failure`], so that it releases the key. `?` does the
 /// wrapping.
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, derive_more::From)]
 #[error(transparent)]
 pub struct Released<E>(pub E);
-
-impl<E> From<E> for Released<E> {
-    fn from(error: E) -> Self {
-        Self(error)
-    }
-}
 
 impl<E> Failure for Released<E> {}
 impl Failure for std::convert::Infallible {}

@@ -7,9 +7,10 @@ use super::store_error::{StoreError, StoreErrorKind};
 use super::verdict::Mark;
 
 /// A call that gave no result. The three cases need three different reactions.
-#[derive(Debug, derive_more::Display)]
+#[derive(Debug, derive_more::Display, derive_more::From)]
 pub enum Error<E = Infallible> {
     /// This call did not run the operation, or all that it did was rolled back.
+    #[from]
     NotRun(Refusal),
     /// The operation ran and reported this failure. If it asked to be kept, retries get it too.
     Failed(E),
@@ -23,12 +24,6 @@ impl<E: fmt::Display + fmt::Debug> std::error::Error for Error<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         static MARKS: [Mark; 2] = [Mark::PassedOn, Mark::Unknown];
         Some(&MARKS[usize::from(matches!(self, Self::MayHaveRun(_)))])
-    }
-}
-
-impl<E> From<Refusal> for Error<E> {
-    fn from(refusal: Refusal) -> Self {
-        Self::NotRun(refusal)
     }
 }
 

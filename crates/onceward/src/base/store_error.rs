@@ -4,11 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A failed store call. Its text names the cause and never holds a password.
-#[derive(Clone, Debug, derive_more::Display)]
+#[derive(Clone, derive_more::Debug, derive_more::Display)]
 #[display("{message}")]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
+    // A driver's error may quote a row.
+    #[debug(skip)]
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 

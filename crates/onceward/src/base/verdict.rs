@@ -6,8 +6,7 @@
 use std::error::Error;
 
 use super::aliases::BoxError;
-use super::nesting;
-use super::nesting::FrameId;
+use super::nesting::{self, FrameId};
 
 /// No honest chain is this long, and a circular one would never end.
 const MAX_CHAIN_LENGTH: usize = 256;

@@ -6,8 +6,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::head;
-use super::head::{Head, Run};
+use super::head::{self, Head, Run};
 use crate::base::Unreadable;
 
 /// No step has this name.

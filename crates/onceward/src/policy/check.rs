@@ -27,6 +27,7 @@ pub(super) fn layer(policy: &Policy) -> Result<(), String> {
         require((1..=MAX_OPERATION_LENGTH).contains(&name.len()) && name.trim() == name, || {
             format!("operation must be a name of 1 to {MAX_OPERATION_LENGTH} bytes, such as \"billing\"")
         })?;
+        // A route may name the key space that routes share by default.
         if name != HTTP_OPERATION {
             check_unreserved(name)?;
         }

@@ -120,15 +120,9 @@ impl fmt::Display for Span {
 }
 
 /// A number of bytes as people write it: `4096`, `64KiB` or `1.5 MB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display, derive_more::From)]
 #[display("{}", bytesize::ByteSize(*_0 as u64))]
 pub struct Size(pub usize);
-
-impl From<usize> for Size {
-    fn from(bytes: usize) -> Self {
-        Self(bytes)
-    }
-}
 
 impl FromStr for Size {
     type Err = String;

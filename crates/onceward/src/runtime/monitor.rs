@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::batcher::BATCH_TIMEOUT;
-use super::canaries;
-use super::canaries::{Canaries, trial_write};
+use super::canaries::{self, Canaries, trial_write};
 use super::single_flight::SingleFlight;
 use super::timeout::{STORE_TIMEOUT, call_with_timeout, with_timeout};
 use crate::format::Namespace;

@@ -8,7 +8,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use crate::rules::{Broker, rules};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Kafka {
     producer: FutureProducer,
@@ -28,7 +28,7 @@ impl Broker for Kafka {
     }
 
     async fn publish(&self, payload: &[u8]) {
-        self.producer.send(FutureRecord::<(), _>::to("deposits").payload(payload), PATIENCE).await.unwrap();
+        self.producer.send(FutureRecord::<(), _>::to("deposits").payload(payload), TIMEOUT).await.unwrap();
     }
 
     fn command(&self) -> Command {
@@ -42,7 +42,7 @@ impl Broker for Kafka {
             client(self.cluster.bootstrap_servers()).set("group.id", group).create().unwrap();
         let mut partitions = TopicPartitionList::new();
         partitions.add_partition("deposits", 0);
-        match observer.committed_offsets(partitions, PATIENCE).unwrap().elements()[0].offset() {
+        match observer.committed_offsets(partitions, TIMEOUT).unwrap().elements()[0].offset() {
             Offset::Offset(next) => next.try_into().unwrap(),
             _ => 0,
         }

@@ -11,18 +11,14 @@ use crate::wire::{BYTE_ORDER_MARK, Fields, FoundKey, Media, Problem, for_each_pa
 
 const MAX_DEPTH: usize = 32;
 
+#[derive(derive_more::From)]
 enum SearchError {
+    #[from]
     Json(JiterError),
     Parts,
     TooDeep,
     /// Each element may have a key, and the request can have only one.
     SeveralElements,
-}
-
-impl From<JiterError> for SearchError {
-    fn from(error: JiterError) -> Self {
-        Self::Json(error)
-    }
 }
 
 pub(super) fn unsearchable(cause: &str) -> Problem {

@@ -8,7 +8,7 @@ use onceward::policy::{OnConflict, OnUnknown};
 use onceward::{ConflictAction, Policy, Recovery};
 use onceward_http::stored_response;
 
-use crate::support::{Framework, PATIENCE, Server, exchange, on_both, post, until};
+use crate::support::{Framework, Server, TIMEOUT, exchange, on_both, post, until};
 
 async fn of_many_racers_one_runs(framework: Framework) {
     let server = Server::plain(framework).await;
@@ -38,7 +38,7 @@ async fn a_wait_that_runs_out_is_in_progress(framework: Framework) {
     let waiting = Policy::new().on_conflict(OnConflict::Wait);
     let by_limit =
         Server::with(framework, waiting.clone().wait_max_duration(Duration::from_millis(30))).await;
-    let waiting = waiting.wait_max_duration(PATIENCE * 2);
+    let waiting = waiting.wait_max_duration(TIMEOUT * 2);
     let by_handler =
         Server::start(framework, |layer| layer.policy(waiting).on_conflict(async |_| ConflictAction::Reject))
             .await;
@@ -61,7 +61,7 @@ async fn work_goes_on_when_the_client_hangs_up(framework: Framework) {
 async fn a_drain_refuses_new_work_and_waits_for_work_whose_client_left(framework: Framework) {
     let server = Server::plain(framework).await;
     server.abandon(post("k")).await;
-    let mut drain = std::pin::pin!(server.engine.drain(PATIENCE));
+    let mut drain = std::pin::pin!(server.engine.drain(TIMEOUT));
     assert!(futures_util::poll!(&mut drain).is_pending());
     assert_eq!(server.send(post("new")).await.problem(), "503 overloaded true");
     server.let_go();

@@ -6,7 +6,7 @@ use http_body_util::BodyExt;
 use onceward::Policy;
 use onceward::policy::OnUnknown;
 
-use crate::support::{Framework, PATIENCE, Server, on_both, post};
+use crate::support::{Framework, Server, TIMEOUT, on_both, post};
 
 async fn impatient(framework: Framework) -> Server {
     Server::with(framework, Policy::new().timeout(Duration::from_millis(300))).await
@@ -35,7 +35,7 @@ async fn a_body_that_stalls_is_unknown_until_it_ends(framework: Framework) {
     feed.send(Ok("a".into())).unwrap();
     let response = post("k").with("do-stream", "").open(server.address).await.unwrap();
     let becomes_unknown = async { while server.send(post("k")).await.fate() != "outcome_unknown" {} };
-    tokio::time::timeout(PATIENCE, becomes_unknown).await.unwrap();
+    tokio::time::timeout(TIMEOUT, becomes_unknown).await.unwrap();
     feed.send(Ok("b".into())).unwrap();
     drop(feed);
     assert_eq!(response.into_body().collect().await.unwrap().to_bytes(), "ab");

@@ -10,7 +10,7 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 #[derive(Clone)]
 pub(crate) struct Call(pub Request<Bytes>);
@@ -120,7 +120,7 @@ pub(crate) async fn exchange(address: SocketAddr, call: Call) -> Reply {
             body: body.to_bytes(),
         }
     };
-    tokio::time::timeout(PATIENCE, whole).await.expect("no whole response came")
+    tokio::time::timeout(TIMEOUT, whole).await.expect("no whole response came")
 }
 
 impl Reply {

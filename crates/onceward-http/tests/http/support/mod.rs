@@ -10,7 +10,7 @@ pub(crate) use self::client::{Call, Reply, exchange, keyless, post};
 pub(crate) use self::server::{Framework, Server, User};
 
 /// Only a failing test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn until(holds: impl Fn() -> bool) {
     let polling = async {
@@ -18,7 +18,7 @@ pub(crate) async fn until(holds: impl Fn() -> bool) {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, polling).await.expect("the condition never came to hold");
+    tokio::time::timeout(TIMEOUT, polling).await.expect("the condition never came to hold");
 }
 
 /// Makes each `async fn(Framework)` a test for axum and one for actix-web.

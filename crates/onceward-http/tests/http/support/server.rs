@@ -24,7 +24,7 @@ use tokio::sync::mpsc;
 use tower::Layer;
 
 use super::app::{App, Chunk, Content, fields};
-use super::{Call, PATIENCE, Reply, exchange, post, until};
+use super::{Call, Reply, TIMEOUT, exchange, post, until};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Framework {
@@ -139,7 +139,7 @@ impl Server {
     pub(crate) async fn plant(&self, key: &str, result: Stored) {
         self.send(post(key).with("do-status", "504")).await;
         let info = self.engine.admin().find(key).await.unwrap().remove(0);
-        self.engine.admin().resolve(&info, &result, PATIENCE * 10).await.unwrap();
+        self.engine.admin().resolve(&info, &result, TIMEOUT * 10).await.unwrap();
     }
 
     pub(crate) fn let_go(&self) {
