@@ -118,8 +118,8 @@ async fn a_primary_that_restarts_from_an_older_snapshot_is_refused() {
     primary.wait_for_replicas(1);
 
     let refusal = async || {
-        let error = try_one(&store, lost, claim()).await.unwrap_err();
-        (error.kind() == StoreErrorKind::Setup).then_some(error)
+        try_one(&store, lost, claim()).await.unwrap_err();
+        store.check_fitness().await.err().filter(|error| error.kind() == StoreErrorKind::Setup)
     };
     assert_has(&eventually(refusal).await.to_string(), &["has restarted", "restart this process"]);
     serves(&open(&primary.url()).await).await;

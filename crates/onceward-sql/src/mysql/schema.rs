@@ -3,7 +3,7 @@
 use onceward::store::StoreError;
 use sqlx::{AssertSqlSafe, Executor, MySqlConnection, Row};
 
-use super::error::{DEADLOCK, DUPLICATE_KEY, NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
+use super::error::{DUPLICATE_KEY, NO_SUCH_TABLE, TABLE_DENIED, error_number, failure};
 use crate::common::server::migration_failure;
 use crate::common::table::{Schema, Table};
 
@@ -15,16 +15,20 @@ pub(crate) fn schema(table: &Table) -> Schema {
 
 /// It takes no named lock, which would apply on only one node of a cluster. Instances that start together run the same
 /// harmless script, and one that loses the race for the version's row looks again. The caller bounds the time.
-pub(super) async fn migrate(connection: &mut MySqlConnection, table: &Table) -> Result<(), StoreError> {
+pub(super) async fn prepare(
+    connection: &mut MySqlConnection,
+    table: &Table,
+    volatile: bool,
+) -> Result<(), StoreError> {
     let schema = schema(table);
     while let Some(script) = schema.upgrade(version(connection, &schema).await?)? {
         match connection.execute(AssertSqlSafe(script)).await {
             Ok(_) => break,
-            Err(error) if matches!(error_number(&error), Some(DEADLOCK | DUPLICATE_KEY)) => {}
+            Err(error) if error_number(&error) == Some(DUPLICATE_KEY) => {}
             Err(error) => return Err(migration_failure(failure(error))),
         }
     }
-    Ok(())
+    if volatile { Ok(()) } else { check(connection, table).await }
 }
 
 /// Fails unless the table is still there, with an engine that keeps what it commits, and a schema that is not newer.

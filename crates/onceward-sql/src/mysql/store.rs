@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use onceward::store::{BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError};
+use onceward::store::{
+    BoxFuture, Capacity, Durability, Op, Page, Reply, Scan, Store, StoreError, StoreErrorKind,
+};
 use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
 use sqlx::{AssertSqlSafe, Executor, MySqlPool, SqlStr};
 
@@ -70,9 +72,11 @@ impl MysqlStore {
                 return Err(StoreError::setup("it names no database, as in mysql://user@host/database"));
             }
             let mut pooled = pool.acquire().await?;
-            schema::migrate(pooled.connection(), &table).await?;
-            if !volatile {
-                schema::check(pooled.connection(), &table).await?;
+            // On Galera, another node's migration aborts whatever this one does to the same tables, even a read.
+            while let Err(error) = schema::prepare(pooled.connection(), &table, volatile).await {
+                if error.kind() != StoreErrorKind::Restart {
+                    return Err(error);
+                }
             }
             let row = pooled.connection().fetch_all("SELECT CAST(@@max_allowed_packet AS UNSIGNED)").await;
             let bytes = pooled.finish(row.and_then(|rows| first_number(&rows)).map_err(failure))?;

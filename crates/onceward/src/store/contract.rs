@@ -35,7 +35,7 @@ pub trait Store: Send + Sync + 'static {
     fn durability(&self) -> BoxFuture<'_, Result<Durability, StoreError>>;
 
     /// Checks that the server is still set up to keep every record. The engine asks every few seconds. An error of the
-    /// kind [`Setup`](StoreErrorKind::Setup) says that it is not, and how to go on; any other is an outage.
+    /// kind [`Setup`](super::StoreErrorKind::Setup) says that it is not, and how to go on; any other is an outage.
     fn check_fitness(&self) -> BoxFuture<'_, Result<(), StoreError>> {
         Box::pin(async { Ok(()) })
     }

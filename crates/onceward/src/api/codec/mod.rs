@@ -19,8 +19,8 @@ pub trait Codec: Send + Sync {
 
 /// The default codec.
 ///
-/// It refuses to encode a value that JSON would change, so that a retry gets [`Doubt::NotStored`] and never another
-/// value. A result needs another codec if it holds, at any depth:
+/// It refuses to encode a value that JSON would change, so that a retry gets
+/// [`NotStored`](crate::Doubt::NotStored) and never another value. A result needs another codec if it holds, at any depth:
 ///
 /// - a `Some` of what is written as `null`, such as `Some(())`, `Some(None)` or `Some(Value::Null)`;
 /// - a NaN or an infinity;
